@@ -2344,7 +2344,7 @@ from collections import deque
 from collections.abc import Collection, Sized
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain, dropwhile, islice, product, repeat, takewhile
+from itertools import chain, islice, product, repeat, takewhile
 from typing import BinaryIO, NoReturn, TextIO
 
 __all__ += ["ChiMerge", "Column", "Table", "load", "main", "plot", "read_table", "save"]
@@ -3656,10 +3656,9 @@ class _RowReader:
         """Return the data lines.  In a one-column file, a blank line becomes an empty field."""
         if len(self.names) > 1 or self.syntax.arff:
             return _iter_csv_lines(self.file, self.syntax, self.line_offset)
-        # Start at the header, so that a blank line directly below it is between two rows.
-        header_line_count = 1 if self.dialect.header.line_number else 0
-        lines = _iter_csv_lines(self.file, self.syntax, self.line_offset - header_line_count)
-        return islice(_fill_blank_lines(lines), header_line_count, None)
+        # Start at the first line, because `line_offset` can fall inside a CR CR LF.
+        lines = _fill_blank_lines(_iter_lines(self.file, 0))
+        return _normalize_whitespace(islice(lines, self.line_offset, None), self.syntax)
 
     def iter_chunks(self) -> Iterator[list[_Row]]:
         """Yield the rows in chunks, without blank lines."""
@@ -3775,7 +3774,11 @@ def _check_quoted_line_breaks(row: _Row, delimiter: str) -> None:
 
 def _iter_csv_lines(file: TextIO, syntax: _Syntax, line_offset: int) -> Iterator[str]:
     """Return the lines after the first `line_offset`, in a syntax that csv can parse."""
-    lines = _iter_lines(file, line_offset, syntax.arff)
+    return _normalize_whitespace(_iter_lines(file, line_offset, syntax.arff), syntax)
+
+
+def _normalize_whitespace(lines: Iterator[str], syntax: _Syntax) -> Iterator[str]:
+    """Return `lines` without the tabs and padding that csv would parse as part of a field."""
     if syntax.has_tabs:
         lines = map(str.expandtabs, lines)
     return _strip_padding(lines, syntax.delimiter) if syntax.is_padded else lines
@@ -3826,21 +3829,15 @@ def _strip_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:
 
 
 def _fill_blank_lines(lines: Iterator[str]) -> Iterator[str]:
-    """Yield `lines`, replacing each blank line between two rows with an empty quoted field.
+    """Yield `lines`, replacing each blank or all-space line with an empty quoted field.
 
     That is how polars, DuckDB and pyarrow write a null in a one-column file.  CR CR LF, which
     Python's csv module writes to a text-mode file on Windows, is a single line ending.
     """
     previous = ""
-    blank_count = 0
-    for line in dropwhile(str.isspace, lines):
-        if line[0] not in "\r\n":
-            if blank_count:
-                yield from repeat('""\n', blank_count)
-                blank_count = 0
-            yield line
-        elif line != "\r\n" or not previous.endswith("\r"):
-            blank_count += 1
+    for line in lines:
+        is_blank = line.isspace() and not (line == "\r\n" and previous.endswith("\r"))
+        yield '""\n' if is_blank else line
         previous = line
 
 

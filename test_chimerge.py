@@ -1937,19 +1937,47 @@ def test_quoted_column_name_can_contain_any_line_break(write_file, line_break):
     ("text", "expected"),
     [
         ("x\n1\n\n\n5\n", "x 0 2 2 1"),
-        ("\nx\n\n1\n5\n\n\n", "x 2 0 1"),
-        ("\n1\n\n5\n", "0 2 1"),
-        ("x,k\n1,a\n\n5,b\n", "x,k 0,a 1,b"),
+        ("\nx\n\n1\n5\n\n\n", "x 2 0 1 2 2"),
+        ("x\n\n\n", "x 2 2"),
+        ("\n1\n\n5\n", "2 0 2 1"),
+        (" \n1\n \t\n5\n ", "2 0 2 1 2"),
+        ("x\n1\n5\n", "x 0 1"),
+        ("x,k\n\n1,a\n\n5,b\n\n", "x,k 0,a 1,b"),
         ("x\n" + "1\n\n" * 3000 + "5", "x " + "0 2 " * 3000 + "1"),
     ],
-    ids=["between rows", "below the header", "no header", "two columns", "across chunks"],
+    ids=[
+        "between rows",
+        "around the header and at the end",
+        "only blank lines",
+        "no header",
+        "spaces",
+        "no blank line",
+        "two columns",
+        "across chunks",
+    ],
 )
-def test_blank_line_is_a_missing_value_only_between_the_rows_of_one_column(
+def test_blank_line_is_a_missing_value_only_in_a_one_column_file(
     write_file, run_cli, text, expected, line_ending
 ):
     save({"x" if "x" in text else "col1": chimerge([1, 5], "ab")}, "model.json")
     output = run_cli(write_file(text.replace("\n", line_ending)), "--model", "model.json")
     assert output.split() == expected.split()
+
+
+@pytest.mark.parametrize("delimiter", ",; \t|")
+@pytest.mark.parametrize("ending", [" ", " \n", "\n", "\t"])
+def test_last_blank_line_is_a_row_under_each_saved_delimiter(
+    write_file, run_cli, delimiter, ending
+):
+    fitted = write_file("x,k\n1,a\n5,b\n".replace(",", delimiter))
+    model = write_file(run_cli(fitted, "--json"), "model.json")
+    assert run_cli(write_file("x\n5\n" + ending), "--model", model).split() == ["x", "1", "2"]
+
+
+def test_skipped_title_with_cr_cr_lf_adds_no_row_to_a_one_column_file(write_file, run_cli):
+    save({"col1": chimerge([1, 5], "ab")}, "model.json")
+    path = write_file('5" nails\r\r\n5\r\r\n')
+    assert run_cli(path, "--model", "model.json", "--skip-rows", 1).split() == ["1"]
 
 
 @pytest.mark.parametrize("delimiter", ["\t", "|"])
