@@ -3313,6 +3313,7 @@ class _Header(NamedTuple):
     fields: Sequence[str] = ()  # empty if there is no header row
     line_number: int | None = None
     has_row_names: bool = False
+    is_unique_text: bool = False  # the row could only be a header; see _is_unique_text_row()
     is_assumed_absent: bool = False  # no header was detected, and no option rules one out
 
 
@@ -3324,16 +3325,21 @@ def _detect_header_after_comments(
 ) -> _Header:
     """Return the header, skipping the leading lines that start with "# " if they are comments.
 
-    The last such line is the header itself, as numpy.savetxt writes it, unless a header follows it.
-    If there is no header at all, no line is skipped, because "# 12" can be data.
+    If the last such line has the table's field count, it is the header itself, as numpy.savetxt
+    writes it, unless the row below it could only be a header.  If there is no header at all, no
+    line is skipped, because "# 12" can be data.
     """
     lines = enumerate(_iter_lines(file, line_offset), line_offset + 1)
     leading = takewhile(lambda item: item[1].startswith("# ") or item[1].isspace(), lines)
     last_comment = max((number for number, line in leading if line.strip()), default=None)
     if last_comment and options.header is not False:
+        has_field_count = False
+        with suppress(ValueError):  # raised if the line is too short or too long for a header
+            detect_header(last_comment - 1, options._replace(header=True, names=None))
+            has_field_count = True
         with suppress(ValueError):
             header = detect_header(last_comment, options._replace(header=None))
-            if header.line_number:
+            if header.line_number and (header.is_unique_text or not has_field_count):
                 return header
         header = detect_header(last_comment - 1, options)
         if header.line_number:
@@ -3378,9 +3384,12 @@ def _detect_header(
 
     is_data_like = _is_data_like(first_row, options.names or (), feature_names, na_values)
     name_indices = _find_header_like_columns(first_row, data_rows, is_data_like, na_values)
-    if options.header or _is_unambiguous_header(first_row, data_rows, name_indices, na_values):
+    is_unique_text = _is_unique_text_row(first_row, data_rows, na_values)
+    if options.header or _is_unambiguous_header(first_row, data_rows, name_indices, is_unique_text):
         has_row_names = _has_unnamed_index(options.names or first_row, data_rows)
-        return _Header(column_count, last_line_number, first_row, line_number, has_row_names)
+        return _Header(
+            column_count, last_line_number, first_row, line_number, has_row_names, is_unique_text
+        )
     _check_no_title_rows(sample, line_number, syntax.delimiter, options.format_option)
     _check_header_ambiguity(first_row, line_number, name_indices, options.format_option)
     return _Header(column_count, line_offset, is_assumed_absent=True)
@@ -3467,7 +3476,7 @@ def _find_header_like_columns(
 
 
 def _is_unambiguous_header(
-    first_row: _Row, data_rows: list[_Row], name_indices: list[int], na_values: _NaValues
+    first_row: _Row, data_rows: list[_Row], name_indices: list[int], is_unique_text: bool
 ) -> bool:
     """Return True for two names above numbers, or one in a row with no data-like field."""
     if len(name_indices) > 1:
@@ -3475,7 +3484,7 @@ def _is_unambiguous_header(
     index = [row[0] for row in data_rows]
     if first_row[:3] == ["", "0", "1"] and index and _are_consecutive_integers(index, start=0):
         return True  # pandas' default column names above its default index
-    return bool(name_indices) and _is_unique_text_row(first_row, data_rows, na_values)
+    return bool(name_indices) and is_unique_text
 
 
 def _is_unique_text_row(row: _Row, later_rows: list[_Row], na_values: _NaValues) -> bool:

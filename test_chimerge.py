@@ -1922,6 +1922,28 @@ def test_leading_comments_are_skipped(write_file, prefix, delimiter, header_opti
     )
 
 
+@pytest.mark.parametrize("header_option", [None, True])
+@pytest.mark.parametrize("delimiter", [",", " ", "\t"])
+@pytest.mark.parametrize(
+    ("comment", "row", "header_line_number"),
+    [
+        ("# n,lead,zinc,kind", "1,<5,<2,c", 1),
+        ("# n,lead,zinc,kind", "NA,<5,<2,a", 1),
+        ("# n,lead,zinc,kind", "n,p,q,kind", 2),
+        ("# survey", "n,2019,q,kind", 2),
+        ("# a,b,c,d,e", "n,2019,q,kind", 2),
+    ],
+    ids=["a number", "a recurring value", "only names", "shorter", "longer"],
+)
+def test_comment_with_the_field_count_is_the_header_unless_only_names_follow(
+    write_file, comment, row, header_line_number, delimiter, header_option
+):
+    text = f"{comment}\n{row}\n2,6,3,a\n3,7,4,a\n4,8,5,b\n5,9,6,b\n".replace(",", delimiter)
+    table = read_table(write_file(text), header=header_option, columns=1)
+    assert table.layout.endswith(f"header on line {header_line_number}")
+    assert table.row_count == 6 - header_line_number
+
+
 def test_data_rows_that_start_with_a_hash_are_not_comments(write_file):
     assert read_table(write_file("# 1,5.5,a\n# 2,6.5,b\n# 3,7.5,a\n")).row_count == 3
 
