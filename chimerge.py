@@ -4598,7 +4598,8 @@ def _parse_labels(
     class_by_field: _ClassByField = dict.fromkeys(label_counts)
     decimal = number_format.decimal
     numbers = _parse_numeric_labels(texts, declared, decimal, reader.na_values)
-    if numbers is None and number_format.is_assumed:  # the labels may be the only evidence
+    # The labels may be the only evidence of a decimal comma.  Between commas, "1,10" is a list.
+    if numbers is None and number_format.is_assumed and reader.syntax.delimiter != ",":
         decimal = _OPPOSITE_SEPARATOR[decimal]
         numbers = _parse_numeric_labels(texts, declared, decimal, reader.na_values)
     if numbers is None:

@@ -1773,13 +1773,20 @@ def test_extreme_numbers_are_parsed_exactly(write_file):
         ("Yes yes yes no", {"label_case": "keep"}, {"Yes": 1, "no": 1, "yes": 2}),
         ("0.5 1.5", {"label": 2}, {0.5: 1, 1.5: 1}),
         ("a #NULL! b", {}, {"a": 1, "b": 1}),
-        ('0 "0,00" "1,0" 1', {}, {0: 2, 1: 2}),
+        ('"1,1" "1,10" "1,1" "1,10"', {}, {"1,1": 2, "1,10": 2}),
+        ('0 "0,00" "1,0" 1', {"decimal": ",", "delimiter": ","}, {0: 2, 1: 2}),
         ('0 "0,00" "0,00" 0', {"decimal": "."}, {"0": 2, "0,00": 2}),
     ],
 )
 def test_label_parsing(write_file, labels, keywords, classes):
     rows = "".join(f"{i},{label}\n" for i, label in enumerate(labels.split(), 1))
     assert read_table(write_file(rows), **keywords).classes == classes
+
+
+@pytest.mark.parametrize("delimiter", "; \t|")
+def test_labels_establish_a_decimal_comma_between_other_delimiters(write_file, delimiter):
+    text = "1;0\n2;0,00\n3;1,0\n4;1\n".replace(";", delimiter)
+    assert read_table(write_file(text)).classes == {0: 2, 1: 2}
 
 
 def test_explicit_label_column_can_have_1000_classes(write_file):
