@@ -4196,6 +4196,7 @@ _AMBIGUOUS_NUMBER_PATTERN = re.compile(
 )
 # A line that is an integer without thousands separators: 950.
 _UNGROUPED_INTEGER_PATTERN = re.compile(r"^ *[-+\u2212]?\d+%? *$", re.MULTILINE)
+_CLOCK_TIME_PATTERN = re.compile(r"\s*([01]?\d|2[0-4])\.[0-5]\d\s*")  # 8.30, 08.30 or 24.00
 _OPPOSITE_SEPARATOR = {".": ",", ",": "."}
 # Maps a number to its digit pattern.  0 is preserved, because 0.200 is unambiguous.
 _DIGIT_NORMALIZATION_TABLE = str.maketrans("23456789", "11111111")
@@ -4262,13 +4263,10 @@ def _resolve_number_format(
     evidence = _scan_unambiguous_numbers(reader, [*survey.decimal_by_column, *other_indices])
     separators = set(evidence.values()).union(saved_decimal or ())
     decimal = min(separators, default=expected_decimal)
-    # 08.30 between semicolons may be a time, and "1,2" between commas a list.  1,234.5 is neither.
-    is_conventional = (delimiter, decimal) not in [(";", "."), (",", ",")]
     is_saved = model is not None and model.decimal == decimal
-    has_both_separators = any(
-        decimal in number and _GROUPED_NUMBER_PATTERN.fullmatch(number) for number in evidence
+    is_consistent = len(separators) <= 1 and (
+        is_saved or not _is_weak_evidence(reader, evidence, decimal)
     )
-    is_consistent = len(separators) <= 1 and (is_conventional or is_saved or has_both_separators)
     is_confirmed = bool(evidence) and decimal == expected_decimal
     for number, field in survey.examples.items():
         result = results.get(number.column_index)
@@ -4277,6 +4275,26 @@ def _resolve_number_format(
         if not (is_consistent and is_supported and (is_confirmed or is_plausible)):
             raise _build_ambiguous_decimal_error(reader, number, field)
     return _NumberFormat(decimal, is_assumed=not separators)
+
+
+def _is_weak_evidence(
+    reader: _RowReader, evidence: Collection[tuple[int, str]], decimal: str
+) -> bool:
+    """Return True if `evidence`, as (column index, number), may not consist of decimals at all.
+
+    Between semicolons, 08.30 may be a clock time, unless those columns have another number with a
+    point, such as 0.010.  Between commas, "1,2" may be a list, unless one is like "1.234,5".
+    """
+    if (reader.syntax.delimiter, decimal) == (";", "."):
+        return all(
+            _CLOCK_TIME_PATTERN.fullmatch(field)
+            for _, fields in reader.iter_fields({i for i, _ in evidence})
+            for field in fields
+            if "." in field and _is_numeric_field(field)
+        )
+    return (reader.syntax.delimiter, decimal) == (",", ",") and not any(
+        "," in number and _GROUPED_NUMBER_PATTERN.fullmatch(number) for _, number in evidence
+    )
 
 
 def _is_default_safe(
@@ -4348,8 +4366,8 @@ def _find_other_numeric_columns(reader: _RowReader, ignored: Collection[int | No
     return _exclude_text_columns(reader, indices)
 
 
-def _scan_unambiguous_numbers(reader: _RowReader, indices: list[int]) -> dict[str, str]:
-    """Map the digit pattern of each unambiguous number in a numeric column to its separator."""
+def _scan_unambiguous_numbers(reader: _RowReader, indices: list[int]) -> dict[tuple[int, str], str]:
+    """Map (column index, digit pattern) of each unambiguous number to its decimal separator."""
     # Counting 75.25 as 11.11 bounds the memory.
     patterns = {i: Counter[str]() for i in indices}
     for rows in reader.iter_chunks() if indices else ():
@@ -4357,8 +4375,8 @@ def _scan_unambiguous_numbers(reader: _RowReader, indices: list[int]) -> dict[st
             text = "\0".join(map(itemgetter(i), rows))  # translate all fields in one pass
             counter.update(text.translate(_DIGIT_NORMALIZATION_TABLE).split("\0"))
     return {
-        number: separator
-        for counter in patterns.values()
+        (i, number): separator
+        for i, counter in patterns.items()
         if _detect_column_type([counter], reader.na_values) == "numbers"
         for number in filter(_is_numeric_field, map(str.strip, counter))
         if not _AMBIGUOUS_NUMBER_PATTERN.fullmatch(number)

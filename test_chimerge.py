@@ -2488,7 +2488,7 @@ def test_unicode_minus_is_parsed_as_ascii_minus(write_file, capsys, text):
         ("loan;rate;k\n5,000;1.5;a\n6,500;1,002.5;b\n", [5000, 6500]),
         ('loan,rate,k\n5.000,"1,5",a\n6.500,"1 002,5",b\n', [5000, 6500]),
         ("loan;rate;k\n5,000;1;a\n6.5;;b\n", [5000, 6.5]),
-        ("loan;rate;k\n5,000;1.5;a\n6,500;2;b\n", None),
+        ("loan;rate;k\n5,000;08.30;a\n6,500;2;b\n", None),
         ('loan,rate,k\n1.204,"1,2",a\n2.451,1,b\n', None),
         ("loan\trate\tx\tk\n5,000\t1.5\t1,5\ta\n6,500\t2\t2\tb\n", None),
         ("loan;rate;k\n5,000;1;a\n6,500;2;b\n", None),
@@ -2528,6 +2528,27 @@ def test_other_columns_resolve_the_decimal_separator_whether_selected_or_not(
             read()
     else:
         assert read().columns["loan"].values == loans
+
+
+@pytest.mark.parametrize("keywords", [{}, {"columns": "mass"}], ids=str)
+@pytest.mark.parametrize(
+    ("first", "last", "is_decided"),
+    [
+        *(("08.30", last, True) for last in ["0.010", "12.125", "1.5", "25.00", "8.60", "-8.30"]),
+        *(("08.30", last, False) for last in ["0.00", " 9.05 ", "23.59", "24.00", "7", "."]),
+        ("12.125", "12.125", False),  # as ambiguous as 1.500 itself
+    ],
+)
+def test_point_between_semicolons_decides_unless_each_number_could_be_a_time(
+    write_file, first, last, is_decided, keywords
+):
+    text = "mass;other;k\n" + f"1.500;{first};a\n" * 2000 + f"2.250;{last};b\n"
+    read = partial(read_table, write_file(text), **keywords)
+    if is_decided:
+        assert read().columns["mass"].values == [1.5, 2.25]
+    else:
+        with pytest.raises(ValueError, match=r"ambiguous decimal separator in '1\.500'"):
+            read()
 
 
 def test_unselected_column_is_ignored_only_if_a_selected_one_confirms_the_model(
