@@ -2409,7 +2409,7 @@ class ChiMerge:
         self, X: _ExternalObject, y: _ExternalObject, sample_weight: _ExternalObject = None
     ) -> ChiMerge:
         """Fit the intervals of each column of X, which is a list of rows, an array or a frame."""
-        settings = self._collect_settings()
+        settings = _build_settings(**_get_attributes(self, _Settings.__annotations__))
         if y is None:
             raise ValueError("ChiMerge requires y to be passed, but the target y is None")
         names, columns = _extract_feature_columns(X)
@@ -2540,20 +2540,6 @@ class ChiMerge:
             input_tags=utils.InputTags(allow_nan=True),
         )
 
-    def _collect_settings(self) -> _Settings:
-        return _build_settings(
-            max_intervals=self.max_intervals,
-            min_intervals=self.min_intervals,
-            alpha=self.alpha,
-            threshold=self.threshold,
-            min_samples=self.min_samples,
-            policy=self.policy,
-            statistic=self.statistic,
-            cuts=self.cuts,
-            monotonic=self.monotonic,
-            missing_values=self.missing_values,
-        )
-
     def _check_fitted(self) -> None:
         if not hasattr(self, "results_"):
             # NotFittedError subclasses ValueError, which is the fallback without scikit-learn.
@@ -2603,6 +2589,11 @@ class ChiMerge:
         if sys.modules.get("numpy"):
             return _convert_to_array_if_numpy_imported(list(indices.values()), "int64").T
         return [list(row) for row in zip(*indices.values())]
+
+
+def _get_attributes(source: object, names: Iterable[str]) -> dict[str, _ExternalObject]:
+    """Return the attributes `names` of `source`, to pass as keyword arguments."""
+    return {name: getattr(source, name) for name in names}
 
 
 def _get_parameter_defaults(estimator: type[ChiMerge]) -> dict[str, _ExternalObject]:
@@ -5622,80 +5613,36 @@ examples:
   chimerge new.csv --model model.json --output out.csv  apply them
 """
 
-_FIT_ONLY_OPTIONS = [
-    "max_intervals",
-    "min_intervals",
-    "alpha",
-    "threshold",
-    "min_samples",
-    "policy",
-]
-_FIT_ONLY_OPTIONS += ["monotonic", "statistic", "cuts", "trace", "compare"]
-
 
 def _parse_arguments(argv: Sequence[str] | None) -> _CommandOptions:
-    """Parse and validate `argv`.  --model rejects fit options, and defaults to CSV on stdout."""
+    """Parse and validate `argv`.  Each flag sets the record field of the same name."""
     arguments = _build_argument_parser().parse_args(argv)
+    arguments.cuts = _parse_cuts_argument(arguments.cuts)
     if arguments.model:
-        for name in _FIT_ONLY_OPTIONS:
-            if getattr(arguments, name) is not None:
-                raise ValueError(
-                    f"{_format_flag_option(name)} does not apply to --model, which uses saved cuts"
-                )
-    has_output = arguments.output or arguments.plot or arguments.json or arguments.table
-    command = _CommandOptions(
-        file=arguments.file,
-        read_options=_build_read_options(arguments),
-        settings=_build_settings_from_arguments(arguments),
-        model=arguments.model,
-        output="-" if arguments.model and not has_output else arguments.output,
-        plot=arguments.plot,
-        json=bool(arguments.json),
-        table=bool(arguments.table),
-        trace=bool(arguments.trace),
-        compare=bool(arguments.compare),
-        ranges=bool(arguments.ranges),
+        _check_no_fit_options(arguments)
+        if not (arguments.output or arguments.plot or arguments.json or arguments.table):
+            arguments.output = "-"
+    arguments.read_options = _ReadOptions(**_get_attributes(arguments, _ReadOptions._fields))
+    arguments.settings = _build_settings(
+        **_get_attributes(arguments, _Settings.__annotations__), format_option=_format_flag_option
     )
+    command = _CommandOptions(**_get_attributes(arguments, _CommandOptions._fields))
     _check_output_options(command)
     _check_output_path_conflicts(command)
     return command
 
 
-def _build_read_options(arguments: argparse.Namespace) -> _ReadOptions:
-    return _ReadOptions(
-        label=arguments.label,
-        columns=arguments.columns,
-        exclude=arguments.exclude or [],
-        weight=arguments.weight,
-        missing_values=arguments.missing_values,
-        label_case=arguments.label_case,
-        names=arguments.names,
-        delimiter=arguments.delimiter,
-        decimal=arguments.decimal,
-        encoding=arguments.encoding,
-        skip_rows=arguments.skip_rows,
-        header=arguments.header,
-        format_option=_format_flag_option,
-    )
+def _check_no_fit_options(arguments: argparse.Namespace) -> None:
+    """Raise ValueError for a flag that only affects a fit, and that --model would ignore."""
+    for name in *_Settings.__annotations__, "trace", "compare":
+        value = getattr(arguments, name)
+        if value is not None and value is not False and name not in _ReadOptions._fields:
+            raise ValueError(
+                f"{_format_flag_option(name)} does not apply to --model, which uses saved cuts"
+            )
 
 
-def _build_settings_from_arguments(arguments: argparse.Namespace) -> _Settings:
-    return _build_settings(
-        max_intervals=arguments.max_intervals,
-        min_intervals=arguments.min_intervals,
-        alpha=arguments.alpha,
-        threshold=arguments.threshold,
-        min_samples=arguments.min_samples,
-        policy=arguments.policy,
-        statistic=arguments.statistic,
-        cuts=_parse_cuts_argument(arguments.cuts or []),
-        monotonic=arguments.monotonic,
-        missing_values=arguments.missing_values,
-        format_option=_format_flag_option,
-    )
-
-
-def _parse_cuts_argument(texts: list[str]) -> str | list[str] | None:
+def _parse_cuts_argument(texts: list[str] | None) -> str | list[str] | None:
     """Combine repeated --cuts values: the last rule name wins, and lists of numbers accumulate."""
     if not texts:
         return None
@@ -5741,7 +5688,7 @@ def _build_argument_parser() -> _ArgumentParser:
     )
     parser.add_argument("file", metavar="FILE", help=argparse.SUPPRESS)
 
-    # An omitted flag is None.  A repeated list flag accumulates.
+    # An omitted flag is None, or False if it takes no value.  A repeated list flag accumulates.
     group = parser.add_argument_group("merging")
     _add_number_option(
         group, "--max-intervals", "maximum interval count (default: 6, if no threshold)"
@@ -5803,7 +5750,9 @@ def _build_argument_parser() -> _ArgumentParser:
     group.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether the first row is a header"
     )
-    parser.set_defaults(encoding="utf-8", skip_rows=0)
+    parser.set_defaults(
+        encoding="utf-8", skip_rows=0, exclude=[], format_option=_format_flag_option
+    )
 
     group = parser.add_argument_group("general options")
     group.add_argument("-h", "--help", action="help", help="show this help")
@@ -5832,7 +5781,7 @@ def _add_list_option(
 
 
 def _add_boolean_option(group: argparse._ArgumentGroup, flag: str, help_text: str) -> None:
-    group.add_argument(flag, action="store_true", default=None, help=help_text)
+    group.add_argument(flag, action="store_true", help=help_text)
 
 
 def _parse_comma_list(text: str) -> list[str]:

@@ -3798,7 +3798,6 @@ def test_compare_shows_where_rounding_decides(run_cli):
         ("--cuts foo,midpoint", "'foo'"),
         ("--cuts lower,midpoint", "'lower'"),
         ("--cuts 1 --alpha 0.1", "--alpha does not apply"),
-        ("--model m --cuts 1", "--cuts does not apply"),
         ("--ranges", "--output"),
         ("--label 9", "no column '9'; available columns: xy, XY, kind"),
         ("--label 0", "no column '0'"),
@@ -3820,7 +3819,6 @@ def test_compare_shows_where_rounding_decides(run_cli):
         ("--delimiter ::", "one character"),
         ("--decimal x", "--decimal must be one of"),
         ("--skip-rows -1", "--skip-rows"),
-        ("--model m --alpha 0.1", "--alpha does not apply"),
         ("--model absent", "absent: No such file"),
         ("--output - --json", "standard output"),
         ("--model m --output - --table", "standard output"),
@@ -3830,6 +3828,24 @@ def test_compare_shows_where_rounding_decides(run_cli):
 )
 def test_invalid_flags_are_rejected(write_file, run_failing_cli, flags, expected_text):
     assert expected_text in run_failing_cli(write_file("xy,XY,kind\n" + BODY), *flags.split())
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("--max-intervals=2", "--min-intervals=1", "--alpha=0.1", "--threshold=0"),
+        *("--min-samples=0", "--policy=first", "--statistic=pearson", "--cuts=1"),
+        *("--monotonic=auto", "--trace", "--compare"),
+    ],
+)
+def test_model_rejects_each_fit_flag(run_failing_cli, clean_model, flag):
+    message = run_failing_cli("data.csv", "--model", clean_model, "--table", flag)
+    assert f"{flag.partition('=')[0]} does not apply to --model" in message
+
+
+def test_model_accepts_missing_values(run_cli, clean_model):
+    output = run_cli("data.csv", "--model", clean_model, "--missing-values=7")
+    assert output.split()[1] == "0,2,a"
 
 
 @pytest.mark.parametrize(
