@@ -925,12 +925,11 @@ def _sum_interval_counts(frequencies: _FrequencyTable, offsets: Sequence[int]) -
     counts = frequencies.counts
     class_getters = [itemgetter(j) for j in range(len(frequencies.classes))]
 
-    @_cache_results
-    def sum_counts(*run: Counts) -> Counts:
+    def sum_counts(run: list[Counts]) -> Counts:
         return tuple([sum(map(get_count, run)) for get_count in class_getters])
 
     return [
-        counts[start] if stop == start + 1 else sum_counts(*counts[start:stop])
+        counts[start] if stop == start + 1 else sum_counts(counts[start:stop])
         for start, stop in zip(offsets, offsets[1:])
     ]
 
@@ -1167,7 +1166,6 @@ def _compute_chi2_survival(x: float, df: int) -> float:
 
 _MAX_CLASSES = 1000
 _MAX_FLOAT_CLASSES = 20  # more distinct floats indicate a continuous target
-_NUMPY_COUNTING_ROW_THRESHOLD = 300  # up to this row count, NumPy's overhead exceeds its gain
 _CARDINALITY_SAMPLE_SIZE = 1000  # rows sampled to estimate a column's cardinality
 
 
@@ -1187,8 +1185,7 @@ def _build_frequency_table(
 ) -> _FrequencyTable:
     """Run step 1: count the rows of each class for each distinct value."""
     labels.check_length(len(values))
-    is_short = len(values) <= _NUMPY_COUNTING_ROW_THRESHOLD
-    if isinstance(values, list) or labels.weights is not None or is_short:
+    if isinstance(values, list) or labels.weights is not None:
         distinct_values, packed_counts = _count_list_values(
             _convert_to_list(values), labels.packed_counts
         )
@@ -2560,11 +2557,9 @@ class ChiMerge:
     def _get_ordered_results(self) -> dict[str, Result]:
         """Return `results_` in fitted column order, matched by name because it may be edited."""
         if hasattr(self, "feature_names_in_"):
-            names = tuple(self.feature_names_in_)
+            names = list(self.feature_names_in_)
         else:
             names = _build_default_feature_names(self.n_features_in_)
-        if tuple(self.results_) == names:  # fast path: the order is unchanged since fit()
-            return self.results_
         if self.results_.keys() != set(names):
             mismatch = _format_name_mismatch(self.results_, names)
             raise ValueError(f"results_ must have one entry per fitted column name; {mismatch}")
@@ -2640,9 +2635,8 @@ def _extract_feature_columns(X: _ExternalObject) -> tuple[list[_ExternalObject],
     return names, columns
 
 
-@_cache_results
-def _build_default_feature_names(column_count: int) -> tuple[str, ...]:
-    return tuple(f"x{i}" for i in range(column_count))
+def _build_default_feature_names(column_count: int) -> list[str]:
+    return [f"x{i}" for i in range(column_count)]
 
 
 def _are_valid_feature_names(names: list[_ExternalObject]) -> bool:

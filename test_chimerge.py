@@ -736,7 +736,7 @@ DTYPES = ["f8", "f4", "f2", ">f4", "i8", "u1", "?"]
 @pytest.mark.parametrize("seed", range(14))
 def test_array_counting_matches_list_counting(monkeypatch, seed, dtype):
     rng = random.Random(f"{seed}{dtype}")
-    array, values, labels = generate_array(rng, dtype, rng.choice([301, 1600]))
+    array, values, labels = generate_array(rng, dtype, rng.choice([1, 40, 1600]))
     max_intervals = rng.choice([2, 9])
     expected = chimerge(values, labels, max_intervals=max_intervals)
     monkeypatch.delattr(module, "_count_list_values")  # prove that NumPy does the counting
