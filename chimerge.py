@@ -1192,7 +1192,8 @@ def _build_frequency_table(
     else:
         distinct_values, packed_counts = _count_array_values(values, labels.class_row_indices)
     if not labels.packer:
-        raise ValueError("no data: no row has both a label and a weight above zero")
+        requirement = "both a label and a weight above zero" if labels.weights else "a label"
+        raise ValueError(f"no data: no row has {requirement}")
 
     # Drop missing values, and values with only unlabelled rows, whose packed count is 0.
     missing_mask = _compute_missing_mask(distinct_values, sentinels)
@@ -1839,7 +1840,7 @@ def _convert_to_column(items: _ExternalObject) -> _ColumnData:
         array = _convert_to_lossless_array(items)
         if array is not None:
             return array
-        for method in "to_pylist", "to_list", "tolist":
+        for method in "to_pylist", "tolist", "to_list":  # pandas 2.3 deprecates a to_list()
             if _has_type_attribute(items, method):
                 return list(getattr(items, method)())
     return _convert_array_to_column(import_module("numpy").asanyarray(items))

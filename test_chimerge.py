@@ -25,6 +25,7 @@ import sys
 import threading
 import tracemalloc
 import types
+import warnings
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -763,6 +764,15 @@ def test_short_masked_and_weighted_arrays_match_lists(seed, dtype):
         assert expected.transform(column) == expected.transform(values)
 
 
+@pytest.mark.filterwarnings("error")
+def test_column_is_converted_without_the_deprecated_to_list():
+    class Categorical(import_or_skip("pandas").Categorical):
+        def to_list(self):
+            warnings.warn("as in pandas 2.3", FutureWarning, stacklevel=2)
+
+    assert chimerge(Categorical([1, 5]), Categorical(["a", "b"])).cuts == [5]
+
+
 # --- float32 aliases ---
 
 
@@ -993,7 +1003,8 @@ def test_class_count_is_limited_to_1000():
 @pytest.mark.parametrize(
     ("arguments", "error", "expected_text"),
     [
-        ({"values": [], "labels": []}, ValueError, "no data"),
+        ({"values": [], "labels": []}, ValueError, "^no data: no row has a label$"),
+        ({"labels": [None, None]}, ValueError, "^no data: no row has a label$"),
         ({"values": [None, NAN]}, ValueError, "no data"),
         ({"weights": [0, 0]}, ValueError, "no data.*weight above zero"),
         ({"values": [1]}, ValueError, "1 values and 2 labels"),
