@@ -2868,6 +2868,10 @@ _EXAMPLE_ENCODINGS = "cp1252, gbk or utf-16"
 _STDIN_FILENO, _STDOUT_FILENO = 0, 1
 
 
+class _ContentError(ValueError):
+    """The text of the file cannot be parsed, which a wrong encoding could explain."""
+
+
 @contextmanager
 def _open_text_input(
     path: _Path, encoding: str, format_option: _OptionFormatter
@@ -2890,7 +2894,7 @@ def _open_text_input(
                 f"line {line_number}: invalid {encoding} text; pass the file's {flag}, such as "
                 f"{_EXAMPLE_ENCODINGS}, or export a spreadsheet or other binary file as CSV"
             ) from None
-        except ValueError as error:
+        except _ContentError as error:
             for line_number, _ in _count_by_line(file, "\0", "replace"):
                 raise ValueError(
                     f"line {line_number} has a NUL character; pass the file's {flag}, such as "
@@ -3491,11 +3495,11 @@ def _check_no_title_rows(
     title = sample[title_lines[-1]][0]
     skip_flag = format_option("skip_rows", first_line - 1)
     if delimiter == "\t" and len(title.split()) == len(sample[first_line]):
-        raise ValueError(
+        raise _ContentError(
             f"line {title_lines[-1]}: {_format_field(title)} has spaces where the rows have tabs; "
             f"pass {format_option('delimiter', 'space')} if it names the columns, or {skip_flag}"
         )
-    raise ValueError(
+    raise _ContentError(
         f"line {title_lines[-1]}: {_format_field(title)} looks like a title; pass {skip_flag}, or "
         f"{format_option('header', False)} if it is data"
     )
@@ -3512,7 +3516,7 @@ def _check_header_ambiguity(
     hint = f"pass {format_option('header', True)} or {format_option('header', False)}"
     if name_indices:
         i = name_indices[0]
-        raise ValueError(
+        raise _ContentError(
             f"line {line_number}, column {i + 1}: ambiguous header: "
             f"{_format_field(first_row[i].strip())} could be a column name or an invalid number; "
             f"{hint}"
@@ -3725,7 +3729,7 @@ def _iter_numbered_rows(
                 yield line_number, row
             line_number = line_offset + csv_reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"line {line_number}: {error}") from None
+        raise _ContentError(f"line {line_number}: {error}") from None
 
 
 def _build_csv_reader(lines: Iterator[str], delimiter: str) -> _CsvReader:
@@ -3849,7 +3853,7 @@ def _validate_row(
         return _normalize_row(row, delimiter, column_count)
     except csv.Error as error:
         hint = hint or f"see {format_option('skip_rows')}"
-        raise ValueError(
+        raise _ContentError(
             f"line {line_number}: {error}; correct the row, or {hint}; see also "
             f"{format_option('delimiter')} and {format_option('names')}"
         ) from None
@@ -4164,7 +4168,7 @@ def _are_row_numbers(fields: list[str], row_count: int) -> bool:
 def _build_no_numeric_column_error(reader: _RowReader, label: int) -> ValueError:
     """Return the error for a file without features, describing the dialect as a likely cause."""
     format_option = reader.format_option
-    return ValueError(
+    return _ContentError(
         f"no numeric column besides the class column, {_format_field(reader.names[label])} "
         f"({reader.dialect.format_description()}); see {format_option('label')}, "
         f"{format_option('columns')}, {format_option('delimiter')} and {format_option('encoding')}"
@@ -4544,12 +4548,12 @@ def _build_invalid_number_error(
     )
     if reader.dialect.header.line_number and may_be_units:
         # Treating a units row as missing values would turn its label into a class.
-        return ValueError(
+        return _ContentError(
             f"{problem}; if the row holds units, delete it, or pass "
             f"{format_option('skip_rows', first_line)} with {format_option('names')}; otherwise "
             f"correct it, or see {format_option('missing_values')} and {format_option('exclude')}"
         )
-    return ValueError(
+    return _ContentError(
         f"{problem}; correct or delete it, or see {format_option('missing_values')}, "
         f"{format_option('exclude')}, {format_option('skip_rows')} and {format_option('header')}"
     )

@@ -2122,6 +2122,8 @@ INVALID_FILES = {
         "line 7: invalid utf-8",
     ),
     "UTF-16 without a BOM": (CLEAN.encode("utf-16-le"), "^[^-]*line 1 has a NUL[^-]*--encoding"),
+    "UTF-16-BE without a BOM": (CLEAN.encode("utf-16-be"), "^[^-]*line 1 has a NUL[^-]*--encoding"),
+    "NUL in the first row": ("1\0,2,a\n" + BODY, "^[^-]*line 1 has a NUL[^-]*--encoding"),
     "NUL in a number": (CLEAN + "1\0,2,a\n", "^[^-]*line 6 has a NUL[^-]*--encoding"),
     "UTF-16": (CLEAN.encode("utf-16"), "--encoding, such as cp1252, gbk or utf-16"),
     "workbook": (
@@ -2170,6 +2172,22 @@ def test_fuzzed_files_never_crash(write_file, capsys, seed):
     assert (out + err).replace("\n", "").isprintable()
     # An internal ValueError would also exit with 2, but would name no location or flag.
     assert status == 0 or re.search(r"line \d|--[a-z]|no data|no column", err)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="csv rejects every NUL")
+@pytest.mark.parametrize(
+    ("flags", "expected_text"),
+    [
+        ("--label nope", "no column 'nope'"),
+        ("--columns kind", "--columns selects the class column"),
+        ("--decimal x", "--decimal must be"),
+        ("--skip-rows=-1", "--skip-rows must be"),
+        ("--label x --monotonic auto", "--monotonic requires 2 classes"),
+    ],
+)
+def test_option_error_is_not_attributed_to_a_nul(write_file, run_failing_cli, flags, expected_text):
+    path = write_file("x,y,note,kind\n1,5,\0,a\n2,6,,b\n3,7,,a\n")
+    assert run_failing_cli(path, *flags.split()).startswith(f"chimerge: {expected_text}")
 
 
 def test_units_row_hint_yields_the_clean_result(write_file, run_cli, run_failing_cli):
