@@ -5143,17 +5143,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         result = _run_command(_parse_arguments(argv))
         sys.stdout.write(result.stdout)
         sys.stdout.flush()
-        if result.stderr and not _are_streams_merged():  # 2>&1 would corrupt the JSON or CSV
-            sys.stderr.write(result.stderr)
+        _write_stderr(result.stderr)
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     except (ValueError, TypeError, OverflowError, OSError, MemoryError) as error:
         if _is_broken_pipe(error):
-            # Redirect to the null device, so that the flush at exit cannot fail again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _redirect_to_null_device(sys.stdout)
             return _EXIT_BROKEN_PIPE
-        message = _escape_control_characters(_format_error_message(error))
-        print(f"chimerge: {message}", file=sys.stderr)
+        _write_stderr(f"chimerge: {_escape_control_characters(_format_error_message(error))}\n")
         return _EXIT_ERROR
     return 0
 
@@ -5193,6 +5190,9 @@ class _CommandOptions(NamedTuple):
             return False
         return self.model is None or self.json or self.table
 
+    def has_data_on_stdout(self) -> bool:
+        return self.json or "-" in (self.output, self.plot)
+
 
 class _CommandResult(NamedTuple):
     """The results for a file, the decimal separator needed to reread it, and the text to print."""
@@ -5207,7 +5207,7 @@ def _run_command(command: _CommandOptions) -> _CommandResult:
     """Write the requested output files, and return the result with the text to print."""
     options = command.read_options
     with ExitStack() as stack:
-        progress = stack.enter_context(_open_progress_display())
+        progress = stack.enter_context(_open_progress_display(command.has_data_on_stdout()))
         # Open the outputs first, so that an unwritable path fails before any work.
         output = _open_output(command.output, ".csv", stack)
         plot_file = _open_output(command.plot, ".svg", stack)
@@ -5265,8 +5265,7 @@ def _build_command_result(
     report = notes = ""
     if command.should_print_report():
         report = _format_report(source, results, comparisons, command)
-    has_data_on_stdout = command.json or "-" in (command.output, command.plot)
-    if has_data_on_stdout and source.has_inferences():
+    if command.has_data_on_stdout() and source.has_inferences() and not _are_streams_merged():
         notes = "".join(f"{line}\n" for line in _format_input_summary(source, results))
     return _CommandResult(results, source.number_format.decimal, report, notes)
 
@@ -5843,42 +5842,63 @@ def _get_file_identity(path: str | None, standard_stream: int) -> tuple[int, int
 
 # --- Streams ---
 
-# Results go to standard output and progress to standard error, so redirected output stays valid.
+# Results go to standard output, and messages to standard error.  If both have one destination, the
+# input summary and the progress are omitted whenever they would corrupt JSON, CSV or SVG.
 
 _PROGRESS_INTERVAL_SECONDS = 1  # the initial delay, and the delay between updates
 _CLEAR_TO_END_OF_LINE = "\033[K"
+# Raised by a stream that is None (2>&-), lacks a method, is closed, or cannot be written.
+_STREAM_ERRORS = (AttributeError, ValueError, OSError)
 
 
 @contextmanager
-def _open_progress_display() -> Iterator[_ProgressCallback]:
+def _open_progress_display(has_data_on_stdout: bool) -> Iterator[_ProgressCallback]:
     """Yield a callback that displays progress on a terminal, after an initial delay."""
-    next_update_time = time.monotonic() + _PROGRESS_INTERVAL_SECONDS
+    next_update_time = inf
+    with suppress(*_STREAM_ERRORS):
+        if sys.stderr.isatty() and not (has_data_on_stdout and _are_streams_merged()):
+            next_update_time = time.monotonic() + _PROGRESS_INTERVAL_SECONDS
     is_shown = False
-
-    def print_status(status: str) -> None:
-        print(f"\r{status}{_CLEAR_TO_END_OF_LINE}", end="", file=sys.stderr, flush=True)
 
     def print_status_if_due(status: str) -> None:
         nonlocal next_update_time, is_shown
-        if time.monotonic() >= next_update_time and sys.stderr.isatty():
+        if time.monotonic() >= next_update_time:
             next_update_time = time.monotonic() + _PROGRESS_INTERVAL_SECONDS
             is_shown = True
-            print_status(status)
+            _write_stderr(f"\r{status}{_CLEAR_TO_END_OF_LINE}")
 
     try:
         yield print_status_if_due
     finally:
         if is_shown:
-            print_status("")
+            _write_stderr(f"\r{_CLEAR_TO_END_OF_LINE}")
 
 
 def _are_streams_merged() -> bool:
-    """Return True if standard error goes into the same file or pipe as standard output (2>&1)."""
-    try:
-        are_same = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
-    except OSError:  # an in-memory stream has no file descriptor
-        are_same = sys.stdout is sys.stderr
-    return are_same and not sys.stdout.isatty()
+    """Return True if standard output and error are known to be one file, pipe or terminal."""
+    # The streams of a notebook are not files, and return descriptors that they do not write to.
+    if isinstance(sys.stdout, io.TextIOWrapper) and isinstance(sys.stderr, io.TextIOWrapper):
+        with suppress(*_STREAM_ERRORS):
+            status = os.fstat(sys.stdout.fileno())
+            if status.st_ino:  # on Windows, every pipe and console has inode 0
+                return os.path.samestat(status, os.fstat(sys.stderr.fileno()))
+    return sys.stdout is sys.stderr
+
+
+def _write_stderr(text: str) -> None:
+    """Write `text` to standard error.  A failure is ignored, so that it cannot fail the run."""
+    with suppress(*_STREAM_ERRORS):
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:
+            _redirect_to_null_device(sys.stderr)
+
+
+def _redirect_to_null_device(stream: TextIO) -> None:
+    """Discard the output of a failed `stream`, so that the flush at exit cannot fail again."""
+    with open(os.devnull, "w") as null_device:
+        os.dup2(null_device.fileno(), stream.fileno())
 
 
 def _open_output(path: str | None, extension: str, stack: ExitStack) -> TextIO | None:

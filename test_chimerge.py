@@ -3687,6 +3687,66 @@ def test_summary_is_omitted_if_stderr_is_merged_into_the_data():
     assert (merged, summary[:13]) == (separate, b"Read 150 rows")
 
 
+def run_on_terminal(stream_names, *argv):
+    """Return what the command writes to a pseudo-terminal on those streams, without any delay."""
+    code = "import chimerge; chimerge._PROGRESS_INTERVAL_SECONDS = 0; exit(chimerge.main())"
+    controller, terminal = os.openpty()
+    streams = {"stdout": subprocess.DEVNULL} | dict.fromkeys(stream_names, terminal)
+    with subprocess.Popen([sys.executable, "-c", code, *argv], cwd=ROOT, **streams) as process:
+        os.close(terminal)
+        output = b""
+        with open(controller, "rb", buffering=0) as file, suppress(OSError):  # EIO at the end
+            while block := file.read(4096):
+                output += block
+    assert process.returncode == 0
+    return output.decode()
+
+
+@posix_only
+def test_terminal_gets_messages_unless_it_also_gets_data(run_cli):
+    shared = run_on_terminal(["stdout", "stderr"], IRIS, "--json")
+    assert json.loads(shared) == json.loads(run_cli(IRIS, "--json"))
+    messages = run_on_terminal(["stderr"], IRIS, "--json")
+    assert "\rread 150 rows" in messages and "Read 150 rows" in messages
+    assert "\rread 150 rows" in run_on_terminal(["stdout", "stderr"], IRIS)
+
+
+@posix_only
+@pytest.mark.parametrize("redirection", ["2>&-", "2</dev/null"], ids=["closed", "unwritable"])
+@pytest.mark.parametrize(("label_flags", "status"), [([], 0), (["--label", "nope"], 2)])
+def test_unusable_stderr_changes_neither_status_nor_data(run_cli, redirection, label_flags, status):
+    command = [sys.executable, ROOT / "chimerge.py", IRIS, "--json", *label_flags]
+    shell = ["sh", "-c", f'unset PYTHONUNBUFFERED; exec "$@" {redirection}', "sh"]
+    process = subprocess.run([*shell, *command], stdout=subprocess.PIPE, text=True)
+    assert (process.returncode, process.stdout) == (
+        status,
+        "" if status else run_cli(IRIS, "--json"),
+    )
+
+
+@pytest.mark.parametrize("methods", [{}, {"fileno": lambda: 1}], ids=["no fileno", "a notebook"])
+def test_summary_is_written_to_a_stream_that_is_not_a_file(monkeypatch, methods):
+    out, err = [], []
+    for name, texts in ("stdout", out), ("stderr", err):
+        stream = types.SimpleNamespace(write=texts.append, flush=lambda: None, **methods)
+        monkeypatch.setattr(sys, name, stream)
+    monkeypatch.setattr(module, "_PROGRESS_INTERVAL_SECONDS", 0)
+    assert main([str(IRIS), "--json"]) == 0
+    assert json.loads("".join(out))["table"]["rows"] == 150
+    assert "".join(err).startswith("Read 150 rows")
+
+
+@pytest.mark.parametrize("is_one_stream", [False, True])
+def test_streams_with_inode_0_are_merged_only_if_identical(write_file, monkeypatch, is_one_stream):
+    with open("out", "w") as out, open("err", "w") as err, monkeypatch.context() as patch:
+        patch.setattr(os, "fstat", lambda _: os.stat_result([0] * 10))
+        patch.setattr(sys, "stdout", out)
+        patch.setattr(sys, "stderr", out if is_one_stream else err)
+        assert main([str(IRIS), "--json"]) == 0
+    assert json.loads(Path("out").read_text())["table"]["rows"] == 150
+    assert Path("err").read_text().startswith("Read 150 rows") != is_one_stream
+
+
 def test_summary_reports_whether_the_model_weight_column_is_used(write_file, run_cli, capsys):
     model = write_file(run_cli(write_file(CLEAN), "--weight", "y", "--json"), "model.json")
     assert "Weight column: y\n" in run_cli("data.csv", "--model", model, "--table")
