@@ -335,6 +335,20 @@ class _Settings(TypedDict):
     missing_values: list[Number | str] | None  # strings are NA strings for the reader
 
 
+_DEFAULT_SETTINGS = _Settings(
+    max_intervals=None,
+    min_intervals=1,
+    alpha=None,
+    threshold=None,
+    min_samples=None,
+    policy="first",
+    statistic="pearson",
+    cuts="lower",
+    monotonic=None,
+    missing_values=None,
+)
+
+
 class _OptionFormatter(Protocol):
     """Formats an option for an error message, as a Python keyword or a command-line flag."""
 
@@ -360,18 +374,7 @@ def _build_settings(
     format_option: _OptionFormatter = _format_keyword_option,
 ) -> _Settings:
     """Validate each option that is not None, and apply the defaults to the others."""
-    settings = _Settings(
-        max_intervals=None,
-        min_intervals=1,
-        alpha=None,
-        threshold=None,
-        min_samples=None,
-        policy="first",
-        statistic="pearson",
-        cuts="lower",
-        monotonic=None,
-        missing_values=None,
-    )
+    settings = _DEFAULT_SETTINGS.copy()
     if max_intervals is not None:
         settings["max_intervals"] = _validate_integer(
             max_intervals, format_option("max_intervals"), minimum=1
@@ -419,17 +422,9 @@ def _check_option_conflicts(settings: _Settings, format_option: _OptionFormatter
             f"{format_option('max_intervals', max_intervals)}"
         )
     if _has_fixed_cuts(settings):
-        merging_options = {
-            "max_intervals": max_intervals is not None,
-            "min_intervals": min_intervals != 1,
-            "alpha": settings["alpha"] is not None,
-            "threshold": settings["threshold"] is not None,
-            "min_samples": settings["min_samples"] is not None,
-            "policy": settings["policy"] != "first",
-            "monotonic": settings["monotonic"] is not None,
-        }
-        for name, is_set in merging_options.items():
-            if is_set:
+        for name, value in settings.items():
+            is_merging_option = name not in ("statistic", "cuts", "missing_values")
+            if is_merging_option and value != _DEFAULT_SETTINGS.get(name):
                 raise ValueError(
                     f"{format_option(name)} does not apply to fixed cuts, which are not merged"
                 )
@@ -4506,20 +4501,20 @@ def _parse_weights(
 ) -> list[int]:
     """Return the weight of each of `rows`.  Raise ValueError unless all are integers >= 0."""
     fields = [row[column_index] for row in rows]
-    numbers = _parse_numbers(reader, column_index, set(fields), decimal)
-    weights = {
-        field: int(number)
-        for field, number in numbers.items()
-        if number is not None and number >= 0 and number % 1 == 0
-    }
-    if len(weights) < len(numbers):
-        location, field = reader.find_field(column_index, numbers.keys() - weights.keys())
-        if _parse_numbers(reader, column_index, [field], decimal)[field] is None:
-            raise ValueError(f"{location}: weight is missing; enter a count, or delete the row")
-        raise ValueError(
-            f"{location}: weights must be non-negative integers, got {_format_field(field)}; scale "
-            "and round the weights"
-        )
+    weights = {}
+    for field, number in _parse_numbers(
+        reader, column_index, dict.fromkeys(fields), decimal
+    ).items():
+        if number is None:
+            problem = "weight is missing; enter a count, or delete the row"
+            raise reader.build_field_error(column_index, field, problem)
+        if number < 0 or number % 1 != 0:
+            problem = (
+                f"weights must be non-negative integers, got {_format_field(field)}; scale and "
+                "round the weights"
+            )
+            raise reader.build_field_error(column_index, field, problem)
+        weights[field] = int(number)
     return [weights[field] for field in fields]
 
 
@@ -5240,7 +5235,11 @@ def _fit_file(
     roles = _resolve_column_roles(reader, options)
     table, number_format = _build_table(reader, roles, options, progress=progress)
     results, comparisons = {}, {}
-    for name, column, report_progress in _iter_columns_with_progress(table, progress):
+    for column_number, (name, column) in enumerate(table.columns.items(), 1):
+        report_progress = _add_progress_prefix(
+            f"merging column {column_number} of {len(table.columns)}: ", progress
+        )
+        report_progress("counting")
         frequencies = _build_column_frequency_table(column, settings)
         results[name] = _fit_column(
             frequencies,
@@ -5268,18 +5267,6 @@ def _build_command_result(
     if command.has_data_on_stdout() and source.has_inferences() and not _are_streams_merged():
         notes = "".join(f"{line}\n" for line in _format_input_summary(source, results))
     return _CommandResult(results, source.number_format.decimal, report, notes)
-
-
-def _iter_columns_with_progress(
-    table: Table, progress: _ProgressCallback
-) -> Iterator[tuple[str, Column, _ProgressCallback]]:
-    """Yield (name, column, progress callback) for each column of `table`."""
-    for column_number, (name, column) in enumerate(table.columns.items(), 1):
-        report_progress = _add_progress_prefix(
-            f"merging column {column_number} of {len(table.columns)}: ", progress
-        )
-        report_progress("counting")
-        yield name, column, report_progress
 
 
 def _add_progress_prefix(prefix: str, progress: _ProgressCallback) -> _ProgressCallback:
@@ -5334,8 +5321,8 @@ def _recount_file(
         hint = "to output only interval indices, omit --table, --json and --plot"
         raise ValueError(f"{error}; {hint}") from None
     results = {}
-    counted_columns = _iter_columns_with_progress(table, progress)
-    for (name, column, _), saved in zip(counted_columns, columns.results.values()):
+    for (name, column), saved in zip(table.columns.items(), columns.results.values()):
+        progress(f"counting column {_escape_control_characters(name)}")
         frequencies = _build_column_frequency_table(column, saved.settings)
         results[name] = _recount_intervals(frequencies, saved)
     absent_weight = model.weight if roles.weight is None and columns.weight is None else None
@@ -5876,8 +5863,8 @@ def _open_progress_display(has_data_on_stdout: bool) -> Iterator[_ProgressCallba
 
 def _are_streams_merged() -> bool:
     """Return True if standard output and error are known to be one file, pipe or terminal."""
-    # The streams of a notebook are not files, and return descriptors that they do not write to.
-    if isinstance(sys.stdout, io.TextIOWrapper) and isinstance(sys.stderr, io.TextIOWrapper):
+    # A notebook's streams are not files, and return descriptors that they do not write to.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         with suppress(*_STREAM_ERRORS):
             status = os.fstat(sys.stdout.fileno())
             if status.st_ino:  # on Windows, every pipe and console has inode 0
