@@ -1490,9 +1490,11 @@ class _IntervalIndexer:
             alias = _compute_float32_alias(sentinel)
             if alias is not None:
                 self.overrides[alias] = self.missing
-        self.decimal_overrides = {
-            _convert_to_decimal_value(v): n for v, n in self.overrides.items()
-        }
+
+    @cached_property
+    def decimal_overrides(self) -> dict[Number, int]:
+        """The overrides by decimal value, which builtin floats and arrays rarely need."""
+        return {_convert_to_decimal_value(v): n for v, n in self.overrides.items()}
 
     def is_in_gap(self, value: _Value, cut_index: int) -> bool:
         """Return True if `value` is below a cut but above the previous cut and fitted values."""
@@ -1694,7 +1696,8 @@ def _compute_float32_alias(number: Number) -> float | None:
     >>> [_compute_float32_alias(x) for x in (5.1, 5.099999904632568, 5.5, 5.123456789)]
     [5.099999904632568, 5.1, None, None]
     """
-    number = _normalize_number(Fraction(number) if isinstance(number, int) else number)
+    if not isinstance(number, float):
+        number = _normalize_number(Fraction(number) if isinstance(number, int) else number)
     if not isinstance(number, float) or abs(number) >= _FLOAT32_OVERFLOW_LIMIT:
         return None
     upcast = _round_to_float32(number)
@@ -1921,14 +1924,14 @@ def _convert_to_list(column: _ColumnData) -> list[_ExternalObject]:
 def _drop_stale_counts(result: Result) -> Result:
     """Return `result`, without its counts if an interval's bounds no longer map to its index."""
     # Edited cuts may be a tuple or an array, so convert them to a list.
-    result = result._replace(cuts=result._get_indexer().cuts.copy())
+    indexer = result._get_indexer()
+    result = result._replace(cuts=indexer.cuts.copy())
     interval_count = len(result.intervals)
-    low_indices = result.transform([interval.low for interval in result.intervals])
-    high_indices = result.transform([interval.high for interval in result.intervals])
+    bounds = [bound for low, high, _ in result.intervals for bound in (low, high)]
     # The bounds of an empty interval are None, which maps to the index `interval_count`.
     are_bounds_consistent = all(
-        {low, high} <= {i, interval_count}
-        for i, (low, high) in enumerate(zip(low_indices, high_indices))
+        index in (i // 2, interval_count)
+        for i, index in enumerate(indexer.get_list_indices(bounds))
     )
     if are_bounds_consistent and len(result.cuts) == len(result.chi2) == interval_count - 1:
         return result
@@ -2959,6 +2962,7 @@ _GROUPED_NUMBER_PATTERN = re.compile(
 
 _MAX_MESSAGE_FIELD_LENGTH = 40
 _ColumnType = Literal["numbers", "text", "empty"]
+_Numbers = list[Union[float, None]]  # None is a missing value
 
 
 class _NaValues(NamedTuple):
@@ -3000,8 +3004,7 @@ def _parse_field(field: str, decimal: str) -> float | str:
 
 
 def _parse_ungrouped_number(text: str, decimal: str) -> float | None:
-    # float() would accept 1_5, and 1.5 under a decimal comma.
-    if "_" in text or (decimal == "," and "." in text):
+    if _has_forbidden_character(text, decimal):
         return None
     text = text.replace("\N{MINUS SIGN}", "-")
     try:
@@ -3013,6 +3016,27 @@ def _parse_ungrouped_number(text: str, decimal: str) -> float | None:
     except ValueError:
         return None
     return None if math.isnan(number) else number
+
+
+def _has_forbidden_character(text: str, decimal: str) -> bool:
+    """Return True for what float() would wrongly accept: 1_5, or 1.5 under a decimal comma."""
+    return "_" in text or (decimal == "," and "." in text)
+
+
+def _parse_ungrouped_column(fields: Sequence[str], decimal: str) -> _Numbers | None:
+    """Return _parse_field() of each field, with None for a default NA string, in bulk (4x).
+
+    Return None instead if any field needs more than float(), and so _parse_field() itself.
+    """
+    if _has_forbidden_character("".join(fields), decimal):
+        return None
+    parse = float if decimal == "." else lambda field: float(field.replace(",", "."))
+    try:
+        numbers = [None if field in _DEFAULT_NA_STRINGS else parse(field) for field in fields]
+    except ValueError:
+        return None
+    # The norm is at least the largest magnitude, and is not finite if any number is NaN or inf.
+    return numbers if math.hypot(*filter(None, numbers)) < _FLOAT64_EXACT_INTEGER_LIMIT else None
 
 
 def _detect_column_type(counters: Collection[Counter[str]], na_values: _NaValues) -> _ColumnType:
@@ -3447,17 +3471,18 @@ def _is_data_like(
 def _find_header_like_columns(
     first_row: _Row, data_rows: list[_Row], is_data_like: bool, na_values: _NaValues
 ) -> list[int]:
-    """Return the indices of the numeric columns whose field in `first_row` is text.
+    """Return the indices of the first two numeric columns whose field in `first_row` is text.
 
     Text above an empty column counts too, as in a header-only file, unless the row `is_data_like`.
     """
     accepted_types = ("numbers",) if is_data_like else ("numbers", "empty")
-    return [
+    indices = (
         i
         for i, field in enumerate(first_row)
         if na_values.is_text(field)
         and _detect_sample_type(data_rows, i, na_values) in accepted_types
-    ]
+    )
+    return list(islice(indices, 2))  # two are conclusive
 
 
 def _is_unambiguous_header(
@@ -4419,7 +4444,6 @@ def _build_ambiguous_decimal_error(
 
 # This section builds the Table, converting each distinct field to a number.
 
-_NumberByField = dict[str, Union[float, None]]
 _ClassByField = dict[str, Union[float, str, None]]
 
 
@@ -4433,7 +4457,10 @@ def _parse_table(
 ) -> Table:
     """Parse the counted fields and labels, validate the classes, and return the Table."""
     names, decimal = reader.names, number_format.decimal
-    numbers = {i: _parse_numbers(reader, i, fields, decimal) for i, fields in counts.fields.items()}
+    numbers = {
+        i: _downcast_integral_floats(_parse_numbers(reader, i, fields, decimal))
+        for i, fields in counts.fields.items()
+    }
 
     # Every feature column counts every weighted row, so any one gives the label totals.
     any_column = next(iter(counts.columns.values()))
@@ -4446,7 +4473,13 @@ def _parse_table(
     _check_classes(reader, roles.label, classes, is_trusted)
     _check_singleton_classes(reader, roles.label, counts.labels, class_by_field, is_trusted)
 
-    rows = chain.from_iterable(reader.iter_chunks() if keep_rows else ())
+    rows = []
+    if keep_rows:
+        lookups = {i: dict(zip(counts.fields[i], numbers[i])) for i in numbers}
+        rows = [
+            ([lookups[i][row[i]] for i in lookups], class_by_field[row[roles.label]])
+            for row in chain.from_iterable(reader.iter_chunks())
+        ]
     return Table(
         columns={
             names[i]: _build_column(counts.columns[i], numbers[i], class_by_field) for i in numbers
@@ -4456,44 +4489,43 @@ def _parse_table(
         row_count=sum(counts.labels.values()),
         skipped={names[i]: reason for i, reason in sorted(counts.skipped.items())},
         layout=reader.dialect.format_description(),
-        rows=[
-            ([numbers[i][row[i]] for i in numbers], class_by_field[row[roles.label]])
-            for row in rows
-        ],
+        rows=rows,
     )
 
 
 def _build_column(
-    counts_by_label: _FieldCountsByLabel,
-    number_by_field: _NumberByField,
-    class_by_field: _ClassByField,
+    counts_by_label: _FieldCountsByLabel, numbers: _Numbers, class_by_field: _ClassByField
 ) -> Column:
-    column = Column(values=[], labels=[], weights=[])
+    """Return a Column.  `numbers` is parallel to _get_column_fields(counts_by_label)."""
+    column = Column(numbers, labels=[], weights=[])
     for label, fields in counts_by_label.items():
-        column.values.extend(map(number_by_field.get, fields))
         column.labels.extend(repeat(class_by_field[label], len(fields)))
         column.weights.extend(fields.values())
     return column
 
 
 def _parse_numbers(
-    reader: _RowReader, column_index: int, fields: Iterable[str], decimal: str
-) -> _NumberByField:
-    """Map each of `fields` to its number, or to None if missing.  Raise ValueError for text."""
+    reader: _RowReader, column_index: int, fields: Sequence[str], decimal: str
+) -> _Numbers:
+    """Return the number for each of `fields`, or None if missing.  Raise ValueError for text."""
     na_values = reader.na_values.for_numbers
-    numbers: _NumberByField = {}
+    numbers = _parse_ungrouped_column(fields, decimal)
+    has_default_na_values = reader.na_values.for_labels == _DEFAULT_NA_STRINGS
+    if numbers and (has_default_na_values or na_values.isdisjoint(numbers)):  # no sentinel occurs
+        return numbers
+    number_by_field = {}
     invalid_fields = []
-    for field in fields:
+    for field in set(fields):
         number = _parse_field(field.lower(), decimal)
         if number in na_values:
-            numbers[field] = None
-        elif isinstance(number, str):
+            continue
+        if isinstance(number, str):
             invalid_fields.append(field)
         else:
-            numbers[field] = number
+            number_by_field[field] = number
     if invalid_fields:
         raise _build_invalid_number_error(reader, column_index, invalid_fields, decimal)
-    return _downcast_integral_floats(numbers)
+    return list(map(number_by_field.get, fields))
 
 
 def _parse_weights(
@@ -4502,9 +4534,8 @@ def _parse_weights(
     """Return the weight of each of `rows`.  Raise ValueError unless all are integers >= 0."""
     fields = [row[column_index] for row in rows]
     weights = {}
-    for field, number in _parse_numbers(
-        reader, column_index, dict.fromkeys(fields), decimal
-    ).items():
+    distinct = list(dict.fromkeys(fields))
+    for field, number in zip(distinct, _parse_numbers(reader, column_index, distinct, decimal)):
         if number is None:
             problem = "weight is missing; enter a count, or delete the row"
             raise reader.build_field_error(column_index, field, problem)
@@ -4554,11 +4585,11 @@ def _build_invalid_number_error(
     )
 
 
-def _downcast_integral_floats(numbers: _NumberByField) -> _NumberByField:
-    """Convert the values to int if all are integral, so that 2 and 2.0 give the same result."""
-    floats = [number for number in numbers.values() if isinstance(number, float)]
+def _downcast_integral_floats(numbers: _Numbers) -> _Numbers:
+    """Convert the numbers to int if all are integral, so that 2 and 2.0 give the same result."""
+    floats = (number for number in numbers if isinstance(number, float))
     if all(number.is_integer() and abs(number) < _FLOAT64_EXACT_INTEGER_LIMIT for number in floats):
-        return {field: None if number is None else int(number) for field, number in numbers.items()}
+        return [None if number is None else int(number) for number in numbers]
     return numbers
 
 
@@ -4614,21 +4645,21 @@ def _parse_labels(
 
 def _parse_numeric_labels(
     texts: dict[str, str], declared: list[str], decimal: str, na_values: _NaValues
-) -> _NumberByField | None:
+) -> _ClassByField | None:
     """Map raw labels to numbers, or return None if any label is not a finite number.
 
     In a numeric column, 2 and 2.0 are one class.  In a column with V70, 250.1 and 250.10 are two.
     """
     if len({_parse_field(name, decimal) for name in declared}) < len(set(declared)):
         return None  # ARFF declares 1.1 and 1.10 as two classes
-    numbers: _NumberByField = {}
+    numbers = {}
     for field, text in texts.items():
         if text in declared or not na_values.is_missing(text):
             number = _parse_field(text, decimal)
             if isinstance(number, str) or abs(number) == inf:
                 return None
             numbers[field] = number
-    return _downcast_integral_floats(numbers)
+    return dict(zip(numbers, _downcast_integral_floats(list(numbers.values()))))
 
 
 def _parse_text_labels(
@@ -5063,7 +5094,8 @@ def _decode_settings(encoded: _Json) -> _Settings:
 # columns.
 
 
-_MAX_CACHED_FIELDS = 2**15  # across all columns; bounds the memory for high-cardinality columns
+_MAX_CACHE_SIZE = 2**23  # in characters, across all columns
+_CACHE_ENTRY_SIZE = 100  # the memory that an entry takes besides its field, in the same unit
 
 
 def _write_csv(
@@ -5075,43 +5107,54 @@ def _write_csv(
     progress: _ProgressCallback,
 ) -> None:
     """Write the input as CSV, with interval indices or ranges in the columns of `results`."""
-    result_by_index = {i: results[name] for i, name in enumerate(reader.names) if name in results}
-    indexers = {i: result._get_indexer() for i, result in result_by_index.items()}
-    interval_names = {
-        i: _format_interval_names(result, ranges) for i, result in result_by_index.items()
-    }
-    # Parsing dominates the time and most fields recur, so each column caches its output by field.
-    caches: list[dict[str, str]] = [{} for _ in reader.names]
-
-    def convert_column(i: int, fields: Sequence[str]) -> Sequence[str]:
-        cache = caches[i]
-        with suppress(KeyError):
-            return list(map(cache.__getitem__, fields))
-        if len(cache) * len(caches) > _MAX_CACHED_FIELDS:
-            cache.clear()
-        new_fields = set(fields).difference(cache)
-        if i in result_by_index:
-            values = _parse_numbers(reader, i, new_fields, decimal)
-            indices = indexers[i].get_list_indices(list(values.values()))
-            cache.update(zip(values, map(interval_names[i].__getitem__, indices)))
-        else:
-            cache.update(zip(new_fields, map(_escape_csv_formula, new_fields)))
-        return list(map(cache.__getitem__, fields))
-
+    converters = [
+        _build_column_converter(reader, i, decimal, results.get(name), ranges)
+        for i, name in enumerate(reader.names)
+    ]
     writer = csv.writer(file)
     if reader.dialect.raw_names:
         writer.writerow(map(_escape_csv_formula, reader.dialect.raw_names))
     row_count = 0
     for rows in reader.iter_chunks():
-        columns = [convert_column(i, fields) for i, fields in enumerate(zip(*rows))]
+        columns = [convert(fields) for convert, fields in zip(converters, zip(*rows))]
         writer.writerows(zip(*columns))
         row_count += len(rows)
         progress(f"wrote {row_count:,} rows")
 
 
-def _format_interval_names(result: Result, ranges: bool) -> list[str]:
-    """Return the output text for each interval index, including the missing-value index."""
-    return result.ranges if ranges else [str(index) for index in range(len(result.cuts) + 2)]
+def _build_column_converter(
+    reader: _RowReader, column_index: int, decimal: str, result: Result | None, ranges: bool
+) -> Callable[[Sequence[str]], Iterable[str]]:
+    """Return a function from a column's fields to its output.  Without `result`, it only escapes.
+
+    Outputs are cached by field (2x) until the column's part of the cache is full.  Its fields then
+    rarely recur, so converting all of them is faster than finding the new ones.
+    """
+    cache: dict[str, str] = {}
+    free_size = _MAX_CACHE_SIZE // len(reader.names)
+    if result:
+        indexer = result._get_indexer()
+        outputs = result.ranges if ranges else list(map(str, range(indexer.missing + 1)))
+
+    def convert(fields: Sequence[str]) -> Iterable[str]:
+        if not result:
+            return map(_escape_csv_formula, fields)
+        numbers = _parse_numbers(reader, column_index, fields, decimal)
+        return map(outputs.__getitem__, indexer.get_list_indices(numbers))
+
+    def convert_with_cache(fields: Sequence[str]) -> Iterable[str]:
+        nonlocal free_size
+        if free_size > 0:
+            with suppress(KeyError):
+                return list(map(cache.__getitem__, fields))
+            new_fields = list(set(fields).difference(cache))
+            free_size -= len("".join(new_fields)) + _CACHE_ENTRY_SIZE * len(new_fields)
+            if free_size > 0:
+                cache.update(zip(new_fields, convert(new_fields)))
+                return map(cache.__getitem__, fields)
+        return convert(fields)
+
+    return convert_with_cache
 
 
 def _escape_csv_formula(field: str) -> str:

@@ -1765,6 +1765,43 @@ def test_header_and_column_detection(write_file, text, names, rows):
     assert (list(table.columns), table.row_count) == (names, rows)
 
 
+EDGE_FIELDS = ["nan", "NAN", "+nan", "-nan", "inf", "-Infinity", "1e999", "1e308", "1_5", "0x1"]
+EDGE_FIELDS += [str(sign * (2**53 + offset)) for sign in (1, -1) for offset in (-1, 0, 1)]
+EDGE_FIELDS += ["-9", "-9.0", "-9,0", "-", "", " ", "NA", " na ", ".", ",", "1.5", "1,5", "1,2,3"]
+EDGE_FIELDS += ["1.200", "1,200", "1 200", "5%", "\u22124", "\u0663", " 7\xa0", "-0.0", "1E3", "x"]
+
+
+@pytest.mark.parametrize("missing_values", [None, [-9, "-"], [0, INF]], ids=str)
+@pytest.mark.parametrize("decimal", ".,")
+@pytest.mark.parametrize("field", EDGE_FIELDS)
+def test_bulk_parsing_matches_parsing_each_field(
+    write_file, monkeypatch, field, decimal, missing_values
+):
+    def read_values():
+        try:
+            table = read_table(path, header=True, decimal=decimal, missing_values=missing_values)
+        except ValueError as error:
+            return str(error)
+        return repr(table.columns["x"].values)
+
+    path = write_file(f"x;k\n2;a\n3;b\n{field};b\n4{decimal}5;a\nNULL;b\n")
+    in_bulk = read_values()
+    monkeypatch.setattr(module, "_parse_ungrouped_column", lambda *_: None)
+    assert in_bulk == read_values()
+
+
+@pytest.mark.parametrize("decimal", ".,")
+def test_ordinary_columns_are_parsed_in_bulk(write_file, monkeypatch, decimal):
+    def parse_field(field, decimal, real=module._parse_field):
+        assert "7" not in field
+        return real(field, decimal)
+
+    monkeypatch.setattr(module, "_parse_field", parse_field)
+    path = write_file(f"x;k\n7{decimal}5;a\n;a\nNA;a\n-7e2;b\n")
+    table = read_table(path, missing_values=[-9])
+    assert table.columns["x"].values == [7.5, None, None, -700]
+
+
 def test_extreme_numbers_are_parsed_exactly(write_file):
     table = read_table(
         write_file("Inf,a\n-inf,b\n9007199254740993,a\n9007199254740992,b\n1e300,a\n")
@@ -2807,15 +2844,27 @@ def test_output_preserves_columns_that_are_not_discretized(write_file, run_cli):
     ]
 
 
-@pytest.mark.parametrize("cache_size", [0, 50, 2**15])
+@pytest.mark.parametrize("cache_size", [-1, 10**5, 10**7])
 def test_output_is_independent_of_the_field_cache(write_file, run_cli, monkeypatch, cache_size):
-    monkeypatch.setattr(module, "_MAX_CACHED_FIELDS", cache_size)
+    monkeypatch.setattr(module, "_MAX_CACHE_SIZE", cache_size)
     rng = random.Random(cache_size)
     rows = [(rng.randrange(i + 1), f"={rng.randrange(i + 1)}") for i in range(5000)]
     save({"x": chimerge([1], "a", cuts=[10, 1000])}, "model.json")
     path = write_file("x,note\n" + "".join(f"{x},{note}\n" for x, note in rows))
     expected = [f"{(x >= 10) + (x >= 1000)},'{note}" for x, note in rows]
     assert run_cli(path, "--model", "model.json").split()[1:] == expected
+
+
+def test_output_memory_is_independent_of_the_passthrough_text(write_file, run_cli):
+    save({"x": chimerge([1, 5], "ab")}, "model.json")
+    peaks = []
+    for row_count in 6000, 12_000:
+        path = write_file("x,note\n" + "".join(f"1,w{i:01000}\n" for i in range(row_count)))
+        tracemalloc.start()
+        run_cli(path, "--model", "model.json", "--output", "out.csv")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < 1_000_000  # the additional rows hold 6 MB
 
 
 def test_output_escapes_csv_formulas(write_file, run_cli):
