@@ -1226,16 +1226,12 @@ class _EncodedLabels:
         self.packer = _CountPacker(self.total_weight)
 
     def check_length(self, value_count: int) -> None:
-        if len(self.labels) != value_count:
-            raise ValueError(
-                f"labels must have one item per value, got {value_count} values and "
-                f"{len(self.labels)} labels"
-            )
-        if self.weights is not None and len(self.weights) != value_count:
-            raise ValueError(
-                f"weights must have one item per value, got {value_count} values and "
-                f"{len(self.weights)} weights"
-            )
+        for name, items in ("labels", self.labels), ("weights", self.weights):
+            if items is not None and len(items) != value_count:
+                raise ValueError(
+                    f"{name} must have one item per value, got {value_count} values and "
+                    f"{len(items)} {name}"
+                )
 
     @cached_property
     def packed_counts(self) -> list[int]:
@@ -1696,8 +1692,7 @@ def _compute_float32_alias(number: Number) -> float | None:
     >>> [_compute_float32_alias(x) for x in (5.1, 5.099999904632568, 5.5, 5.123456789)]
     [5.099999904632568, 5.1, None, None]
     """
-    if not isinstance(number, float):
-        number = _normalize_number(Fraction(number) if isinstance(number, int) else number)
+    number = _normalize_number(Fraction(number) if isinstance(number, int) else number)
     if not isinstance(number, float) or abs(number) >= _FLOAT32_OVERFLOW_LIMIT:
         return None
     upcast = _round_to_float32(number)
@@ -1739,7 +1734,10 @@ def _convert_to_decimal_value(number: Number) -> Number:
 def _normalize_number(number: Number) -> Number:
     """Return a Decimal or Fraction as a float if a float prints as the same decimal."""
     with suppress(OverflowError):
-        if not isinstance(number, int) and _convert_to_decimal_value(float(number)) == number:
+        if (
+            not isinstance(number, (int, float))
+            and _convert_to_decimal_value(float(number)) == number
+        ):
             return float(number)
     return number
 
@@ -2405,7 +2403,7 @@ class ChiMerge:
         self, X: _ExternalObject, y: _ExternalObject, sample_weight: _ExternalObject = None
     ) -> ChiMerge:
         """Fit the intervals of each column of X, which is a list of rows, an array or a frame."""
-        settings = _build_settings(**_get_attributes(self, _Settings.__annotations__))
+        settings = _build_settings(**_get_attributes(self, _DEFAULT_SETTINGS))
         if y is None:
             raise ValueError("ChiMerge requires y to be passed, but the target y is None")
         names, columns = _extract_feature_columns(X)
@@ -2740,7 +2738,7 @@ def read_table(
         header=header,
         format_option=_format_keyword_option,
     )
-    with _open_text_input(path, encoding, options.format_option) as file:
+    with _open_text_input(path, options) as file:
         reader = _RowReader(file, _detect_dialect(file, options), options.format_option)
         roles = _resolve_column_roles(reader, options)
         table, _ = _build_table(reader, roles, options, progress=progress, keep_rows=keep_rows)
@@ -2871,11 +2869,9 @@ class _ContentError(ValueError):
 
 
 @contextmanager
-def _open_text_input(
-    path: _Path, encoding: str, format_option: _OptionFormatter
-) -> Iterator[TextIO]:
+def _open_text_input(path: _Path, options: _ReadOptions) -> Iterator[TextIO]:
     """Open `path` as seekable text.  If reading fails because of the encoding, say so."""
-    flag = format_option("encoding")
+    encoding, flag = options.encoding, options.format_option("encoding")
     with _open_seekable_input(path) as source:
         try:
             file = io.TextIOWrapper(source, encoding, newline="")
@@ -3866,7 +3862,7 @@ def _validate_row(
     format_option: _OptionFormatter,
     line_number: int,
     row: _Row,
-    hint: str | None = None,
+    hint: str = "",
 ) -> _Row:
     """Return `row` normalized to `column_count` fields, or raise ValueError with its line."""
     try:
@@ -4371,8 +4367,11 @@ def _has_ungrouped_integer(text: str, na_values: _NaValues, result: Result | Non
 
 def _find_other_numeric_columns(reader: _RowReader, ignored: Collection[int | None]) -> list[int]:
     """Return the columns outside `ignored` that can hold evidence: not IDs, row names or text."""
-    indices = [i for i in range(len(reader.names)) if i not in ignored]
-    indices = [i for i in indices if not _get_skip_reason(reader.dialect, i)]
+    indices = [
+        i
+        for i in range(len(reader.names))
+        if i not in ignored and not _get_skip_reason(reader.dialect, i)
+    ]
     return _exclude_text_columns(reader, indices)
 
 
@@ -4630,11 +4629,10 @@ def _parse_labels(
     texts = {field: text for field, text in texts.items() if text not in missing}
 
     class_by_field: _ClassByField = dict.fromkeys(label_counts)
-    decimal = number_format.decimal
-    numbers = _parse_numeric_labels(texts, declared, decimal, reader.na_values)
+    numbers = _parse_numeric_labels(texts, declared, number_format.decimal, reader.na_values)
     # The labels may be the only evidence of a decimal comma.  Between commas, "1,10" is a list.
     if numbers is None and number_format.is_assumed and reader.syntax.delimiter != ",":
-        decimal = _OPPOSITE_SEPARATOR[decimal]
+        decimal = _OPPOSITE_SEPARATOR[number_format.decimal]
         numbers = _parse_numeric_labels(texts, declared, decimal, reader.na_values)
     if numbers is None:
         class_by_field.update(_parse_text_labels(reader, column_index, texts, label_counts, case))
@@ -5250,9 +5248,7 @@ def _run_command(command: _CommandOptions) -> _CommandResult:
         output = _open_output(command.output, ".csv", stack)
         plot_file = _open_output(command.plot, ".svg", stack)
         model = _read_model(command.model) if command.model else None
-        file = stack.enter_context(
-            _open_text_input(command.file, options.encoding, _format_flag_option)
-        )
+        file = stack.enter_context(_open_text_input(command.file, options))
         dialect = _detect_dialect(file, options, _build_model_hints(model) if model else _NO_HINTS)
         reader = _RowReader(file, dialect, _format_flag_option)
         if not model:
@@ -5277,11 +5273,13 @@ def _fit_file(
     options, settings = command.read_options, command.settings
     roles = _resolve_column_roles(reader, options)
     table, number_format = _build_table(reader, roles, options, progress=progress)
-    results, comparisons = {}, {}
-    for column_number, (name, column) in enumerate(table.columns.items(), 1):
-        report_progress = _add_progress_prefix(
-            f"merging column {column_number} of {len(table.columns)}: ", progress
-        )
+    results: dict[str, Result] = {}
+    comparisons = {}
+
+    def report_progress(status: str) -> None:
+        progress(f"merging column {len(results) + 1} of {len(table.columns)}: {status}")
+
+    for name, column in table.columns.items():
         report_progress("counting")
         frequencies = _build_column_frequency_table(column, settings)
         results[name] = _fit_column(
@@ -5310,10 +5308,6 @@ def _build_command_result(
     if command.has_data_on_stdout() and source.has_inferences() and not _are_streams_merged():
         notes = "".join(f"{line}\n" for line in _format_input_summary(source, results))
     return _CommandResult(results, source.number_format.decimal, report, notes)
-
-
-def _add_progress_prefix(prefix: str, progress: _ProgressCallback) -> _ProgressCallback:
-    return lambda status: progress(prefix + status)
 
 
 def _build_column_frequency_table(column: Column, settings: _Settings) -> _FrequencyTable:
@@ -5643,31 +5637,29 @@ examples:
 
 
 def _parse_arguments(argv: Sequence[str] | None) -> _CommandOptions:
-    """Parse and validate `argv`.  Each flag sets the record field of the same name."""
+    """Parse and validate `argv`.  Each flag sets the record field of the same name.
+
+    --model rejects the flags that only affect a fit, and defaults to CSV on standard output.
+    """
     arguments = _build_argument_parser().parse_args(argv)
     arguments.cuts = _parse_cuts_argument(arguments.cuts)
     if arguments.model:
-        _check_no_fit_options(arguments)
+        for name in *_DEFAULT_SETTINGS, "trace", "compare":
+            value = getattr(arguments, name)
+            if value is not None and value is not False and name not in _ReadOptions._fields:
+                raise ValueError(
+                    f"{_format_flag_option(name)} does not apply to --model, which uses saved cuts"
+                )
         if not (arguments.output or arguments.plot or arguments.json or arguments.table):
             arguments.output = "-"
     arguments.read_options = _ReadOptions(**_get_attributes(arguments, _ReadOptions._fields))
     arguments.settings = _build_settings(
-        **_get_attributes(arguments, _Settings.__annotations__), format_option=_format_flag_option
+        **_get_attributes(arguments, _DEFAULT_SETTINGS), format_option=_format_flag_option
     )
     command = _CommandOptions(**_get_attributes(arguments, _CommandOptions._fields))
     _check_output_options(command)
     _check_output_path_conflicts(command)
     return command
-
-
-def _check_no_fit_options(arguments: argparse.Namespace) -> None:
-    """Raise ValueError for a flag that only affects a fit, and that --model would ignore."""
-    for name in *_Settings.__annotations__, "trace", "compare":
-        value = getattr(arguments, name)
-        if value is not None and value is not False and name not in _ReadOptions._fields:
-            raise ValueError(
-                f"{_format_flag_option(name)} does not apply to --model, which uses saved cuts"
-            )
 
 
 def _parse_cuts_argument(texts: list[str] | None) -> str | list[str] | None:
@@ -5919,8 +5911,7 @@ def _write_stderr(text: str) -> None:
     """Write `text` to standard error.  A failure is ignored, so that it cannot fail the run."""
     with suppress(*_STREAM_ERRORS):
         try:
-            sys.stderr.write(text)
-            sys.stderr.flush()
+            sys.stderr.write(text)  # line-buffered, so a CR or LF flushes it
         except OSError:
             _redirect_to_null_device(sys.stderr)
 
