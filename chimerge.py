@@ -497,8 +497,8 @@ def _validate_increasing_cuts(items: Iterable[object], parameter_name: str) -> l
         if cut is None:
             raise TypeError(f"each cut must be a number, got {item!r}")
         cuts.append(cut)
-    decimal_cuts = [_convert_to_decimal_value(cut) for cut in cuts]
-    if decimal_cuts != sorted(set(decimal_cuts)):
+    exact_cuts = [_convert_to_exact_value(cut) for cut in cuts]
+    if exact_cuts != sorted(set(exact_cuts)):
         raise ValueError(
             f"{parameter_name} must be strictly increasing, got [{_format_list(cuts)}]"
         )
@@ -639,26 +639,26 @@ def _compute_threshold(settings: _Settings, totals: Counts) -> Number | None:
         df = len(totals) - totals.count(0) - 1
         return critical_value(float(settings["alpha"]), df) if df > 0 else 0.0
     if settings["threshold"] is not None:
-        return Fraction(_convert_to_decimal_value(settings["threshold"]))
+        return Fraction(_convert_to_exact_value(settings["threshold"]))
     return None
 
 
 def _compute_min_row_count(settings: _Settings, totals: Counts) -> int:
     """Return `min_samples` as a row count, for a column with the class totals `totals`."""
-    min_samples = Fraction(_convert_to_decimal_value(settings["min_samples"] or 0))
+    min_samples = Fraction(_convert_to_exact_value(settings["min_samples"] or 0))
     return math.ceil(min_samples * sum(totals) if min_samples < 1 else min_samples)
 
 
 def _compute_midpoint(low: Number, high: Number) -> Number:
     """Return the midpoint of `low` and `high`, or `high` if no float lies between them."""
-    decimal_low, decimal_high = _convert_to_decimal_value(low), _convert_to_decimal_value(high)
+    exact_low, exact_high = _convert_to_exact_value(low), _convert_to_exact_value(high)
     try:
-        midpoint = (Fraction(decimal_low) + Fraction(decimal_high)) / 2
+        midpoint = (Fraction(exact_low) + Fraction(exact_high)) / 2
         is_integer = isinstance(low, int) and isinstance(high, int) and midpoint.denominator == 1
         cut = int(midpoint) if is_integer else float(midpoint)
     except OverflowError:  # an infinity, or an integer outside the float range
         return high
-    return cut if decimal_low < _convert_to_decimal_value(cut) <= decimal_high else high
+    return cut if exact_low < _convert_to_exact_value(cut) <= exact_high else high
 
 
 # --- Merging ---
@@ -1403,11 +1403,11 @@ def _sort_distinct_values(
     if len(types) > 1 and not _are_float_comparable(values):
         numbers: list[_Value] = [_convert_to_number(value) for value in values]
         totals = _sum_by_value(
-            [_convert_to_decimal_value(number) for number in numbers], packed_counts
+            [_convert_to_exact_value(number) for number in numbers], packed_counts
         )
-        decimal_values = sorted(totals)
-        sorted_counts = [totals[value] for value in decimal_values]
-        return list(map(_normalize_number, decimal_values)), sorted_counts
+        exact_values = sorted(totals)
+        sorted_counts = [totals[value] for value in exact_values]
+        return list(map(_normalize_number, exact_values)), sorted_counts
     order = sorted(range(len(values)), key=values.__getitem__)
     return [values[i] for i in order], [packed_counts[i] for i in order]
 
@@ -1469,7 +1469,7 @@ class _IntervalIndexer:
         self.sentinels = sentinels
         self.fitted_maxima = fitted_maxima
         self.missing = len(cuts) + 1
-        self.decimal_cuts = list(map(_convert_to_decimal_value, cuts))
+        self.exact_cuts = list(map(_convert_to_exact_value, cuts))
         self.is_float_comparable = _are_float_comparable([*cuts, *sentinels])
         self.array_indexers: dict[_ExternalObject, _ArrayIndexer] = {}  # keyed by dtype
 
@@ -1488,19 +1488,19 @@ class _IntervalIndexer:
                 self.overrides[alias] = self.missing
 
     @cached_property
-    def decimal_overrides(self) -> dict[Number, int]:
+    def exact_overrides(self) -> dict[Number, int]:
         """The overrides by decimal value, which builtin floats and arrays rarely need."""
-        return {_convert_to_decimal_value(v): n for v, n in self.overrides.items()}
+        return {_convert_to_exact_value(v): n for v, n in self.overrides.items()}
 
     def is_in_gap(self, value: _Value, cut_index: int) -> bool:
         """Return True if `value` is below a cut but above the previous cut and fitted values."""
-        value, cut = _convert_to_decimal_value(value), self.decimal_cuts[cut_index]
-        if cut_index > 0 and value <= self.decimal_cuts[cut_index - 1]:
+        value, cut = _convert_to_exact_value(value), self.exact_cuts[cut_index]
+        if cut_index > 0 and value <= self.exact_cuts[cut_index - 1]:
             return False
         fitted_maximum = (
             self.fitted_maxima[cut_index] if cut_index < len(self.fitted_maxima) else None
         )
-        if fitted_maximum is not None and value <= _convert_to_decimal_value(fitted_maximum) < cut:
+        if fitted_maximum is not None and value <= _convert_to_exact_value(fitted_maximum) < cut:
             return False
         return bool(value < cut)
 
@@ -1519,13 +1519,13 @@ class _IntervalIndexer:
         number = _convert_to_number(value)
         if number is None or self.is_rounded_sentinel(value):
             return self.missing
-        decimal_value = _convert_to_decimal_value(number)
-        if decimal_value in self.decimal_overrides:
-            return self.decimal_overrides[decimal_value]
-        index = bisect_right(self.decimal_cuts, decimal_value)
+        exact_value = _convert_to_exact_value(number)
+        if exact_value in self.exact_overrides:
+            return self.exact_overrides[exact_value]
+        index = bisect_right(self.exact_cuts, exact_value)
         # Aliases cover only float32, but a saved cut can also be an upcast float16: 5.80078125.
         if _is_low_precision_float(value) and index < len(self.cuts):
-            equals_next_cut = _convert_to_decimal_value(float(value)) == self.decimal_cuts[index]
+            equals_next_cut = _convert_to_exact_value(float(value)) == self.exact_cuts[index]
             if equals_next_cut and self.is_in_gap(number, index):
                 return index + 1
         return index
@@ -1675,7 +1675,7 @@ def _convert_numpy_scalar(value: _ExternalObject) -> _Value:
     if value.dtype.kind != "f" or value.itemsize == 8:
         return value.item()
     if value.itemsize == 4:
-        return _find_shortest_float32_decimal(value.item())
+        return _find_shortest_float32_value(value.item())
     if value.itemsize == 2:
         return float(import_module("numpy").format_float_scientific(value))
     raise TypeError(_LONGDOUBLE_ERROR_MESSAGE)
@@ -1696,7 +1696,7 @@ def _compute_float32_alias(number: Number) -> float | None:
     if not isinstance(number, float) or abs(number) >= _FLOAT32_OVERFLOW_LIMIT:
         return None
     upcast = _round_to_float32(number)
-    shortest = _find_shortest_float32_decimal(upcast)
+    shortest = _find_shortest_float32_value(upcast)
     if shortest == upcast:
         return None
     if number == shortest:
@@ -1709,7 +1709,7 @@ def _round_to_float32(number: float) -> float:
     return float(_FLOAT32_STRUCT.unpack(_FLOAT32_STRUCT.pack(number))[0])
 
 
-def _find_shortest_float32_decimal(upcast: float) -> float:
+def _find_shortest_float32_value(upcast: float) -> float:
     """Return the shortest decimal that rounds to the float32 `upcast`; 9 digits always suffice."""
     for digits in 6, 7, 8:  # the g format strips zeros, so 6 also covers shorter decimals
         shortest = float(f"{upcast:.{digits}g}")
@@ -1726,7 +1726,7 @@ def _validate_integer(value: object, parameter_name: str, minimum: int = 0) -> i
     return int(number)
 
 
-def _convert_to_decimal_value(number: Number) -> Number:
+def _convert_to_exact_value(number: Number) -> Number:
     """Return the exact decimal that `number` prints as: 4.6 is 23/5, not the nearest float."""
     return Decimal(float.__repr__(number)) if isinstance(number, float) else number
 
@@ -1736,7 +1736,7 @@ def _normalize_number(number: Number) -> Number:
     with suppress(OverflowError):
         if (
             not isinstance(number, (int, float))
-            and _convert_to_decimal_value(float(number)) == number
+            and _convert_to_exact_value(float(number)) == number
         ):
             return float(number)
     return number
@@ -1751,7 +1751,7 @@ def _are_float_comparable(numbers: Iterable[_Value]) -> bool:
 
 _MAX_DIGITS = 100_000  # including the exponent; 1e999999999 would exhaust memory
 _MAX_INTEGER_DIGITS = 4300  # Python's default limit for converting between int and str
-_FRACTION_PATTERN = re.compile(r"(?P<top>-?\d+)(/(?P<bottom>\d+))?")  # 88/15, or 3
+_FRACTION_PATTERN = re.compile(r"(?P<numerator>-?\d+)(/(?P<denominator>\d+))?")  # 88/15, or 3
 
 
 def _format_exact_number(number: Number) -> str:
@@ -1771,7 +1771,9 @@ def _parse_exact_number(text: str) -> Number:
         if max(len(text), abs(exponent)) > _MAX_DIGITS:
             raise OverflowError(f"the number {text[:20]} has more than {_MAX_DIGITS:,} digits")
         if match := _FRACTION_PATTERN.fullmatch(text):
-            return Fraction(int(Decimal(match["top"])), int(Decimal(match["bottom"] or 1)))
+            return Fraction(
+                int(Decimal(match["numerator"])), int(Decimal(match["denominator"] or 1))
+            )
         if not Decimal(text).is_nan():
             return Decimal(text)
     raise ValueError(f"{text!r} is not a number")
@@ -2174,9 +2176,9 @@ def _format_score(score: Number) -> str:
     if score == inf:
         return "inf"
     scaled = round(Fraction(score) * 10_000)
-    integer_part, decimals = divmod(abs(scaled), 10_000)
+    integer_part, fraction_part = divmod(abs(scaled), 10_000)
     sign = "-" if scaled < 0 else ""
-    return f"{sign}{Decimal(integer_part)}.{decimals:04}"
+    return f"{sign}{Decimal(integer_part)}.{fraction_part:04}"
 
 
 def _format_list(items: Iterable[object]) -> str:
@@ -3177,11 +3179,11 @@ def _detect_syntax(
         delimiter = _validate_delimiter(options.delimiter, options.format_option("delimiter"))
     elif arff:
         delimiter = _detect_arff_delimiter(sample)
-    elif model.delimiter and _is_single_column(sample, model.delimiter, options.decimal, model):
+    elif model.delimiter and _detect_single_column(sample, model.delimiter, options.decimal, model):
         delimiter = model.delimiter
     else:
         delimiter = _detect_delimiter(sample, options, model)
-    is_padded = _has_any_pair(file, _TRAILING_PADDING if delimiter == " " else _QUOTE_PADDING)
+    is_padded = _has_any_substring(file, _TRAILING_PADDING if delimiter == " " else _QUOTE_PADDING)
     return _Syntax(delimiter, is_padded, delimiter == " " and "\t" in sample, arff)
 
 
@@ -3197,7 +3199,9 @@ def _validate_delimiter(delimiter: str, parameter_name: str) -> str:
     return character
 
 
-def _is_single_column(sample: str, delimiter: str, decimal: str | None, model: _ModelHints) -> bool:
+def _detect_single_column(
+    sample: str, delimiter: str, decimal: str | None, model: _ModelHints
+) -> bool:
     """Return True if each line of `sample` is one number in the format of the model's file.
 
     Text lines such as a header are allowed, unless a candidate delimiter occurs both in them and in
@@ -3293,14 +3297,14 @@ def _has_spaced_header(lines: list[str], feature_names: Iterable[str]) -> bool:
     return any(names.issubset(line.casefold().split()) for line in leading)
 
 
-def _has_any_pair(file: TextIO, pairs: Iterable[str]) -> bool:
-    """Return True if `file`, followed by a newline, contains any of the two-character `pairs`."""
+def _has_any_substring(file: TextIO, substrings: Iterable[str]) -> bool:
+    """Return True if `file`, followed by a newline, has any of the two-character `substrings`."""
     file.seek(0)
     text = ""
     for block in chain(iter(partial(file.read, _SCAN_BLOCK_SIZE), ""), ["\n"]):
         text = text[-1:] + block
-        # Searching for one character is much faster, and usually rules the pair out.
-        if any(pair[0] in text and pair[1] in text and pair in text for pair in pairs):
+        # Searching for one character is much faster, and usually rules the substring out.
+        if any(item[0] in text and item[1] in text and item in text for item in substrings):
             return True
     return False
 

@@ -474,7 +474,7 @@ def find_sentinel_bounds(sentinel: Any, result: Result) -> tuple[Any, float]:
 def find_float32_overrides(result: Result) -> list[tuple[float, int]]:
     """Return (value, interval index) for each float32 alias that transform() treats specially."""
     sentinels = get_sentinels(result)
-    decimal_cuts = [Fraction(str(cut)) if abs(cut) != math.inf else cut for cut in result.cuts]
+    exact_cuts = [Fraction(str(cut)) if abs(cut) != math.inf else cut for cut in result.cuts]
     representations = sorted(
         {
             representation
@@ -486,7 +486,7 @@ def find_float32_overrides(result: Result) -> list[tuple[float, int]]:
         (representation, number)
         for representation, number in zip(representations, result.transform(representations))
         if representation not in sentinels
-        and number != bisect_right(decimal_cuts, Fraction(str(representation)))
+        and number != bisect_right(exact_cuts, Fraction(str(representation)))
     ]
 
 

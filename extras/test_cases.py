@@ -83,10 +83,9 @@ def test_pitfalls(case):
 def test_variants_reproduce_peer_cuts(line):
     case = json.loads((CASES / "peers.jsonl").read_text().splitlines()[line])
     actual = [
-        chimerge(case["values"], case["labels"], **run_cli["options"]).cuts
-        for run_cli in case["runs"]
+        chimerge(case["values"], case["labels"], **run["options"]).cuts for run in case["runs"]
     ]
-    assert actual == [run_cli["cuts"] for run_cli in case["runs"]]
+    assert actual == [run["cuts"] for run in case["runs"]]
 
 
 @pytest.mark.parametrize("case", load_cases("files.json"), ids=get_case_name)
