@@ -1463,6 +1463,13 @@ def test_estimator_returns_a_frame_on_request(frame):
     assert (type(out), list(out["big"])) == (type(frame), [0, 1])
 
 
+def test_set_output_with_none_keeps_the_container(frame):
+    library = type(frame).__module__.partition(".")[0]
+    model = ChiMerge().set_output(transform=library).set_output(transform=None)
+    assert type(model.fit_transform(frame, "ab")) is type(frame)
+    assert type(model.set_output(transform="default").transform(frame)).__name__ == "ndarray"
+
+
 def test_estimator_accepts_routed_weights():
     sklearn, weights = import_or_skip("sklearn"), [i % 3 for i in range(150)]
     pipeline = import_or_skip("sklearn.pipeline").make_pipeline
@@ -1942,6 +1949,7 @@ PATIENTS = "Patient 5,150.5\nPatient 6,185.5\n"
         ("# a, b\nhost,load,kind\nServer 1,150,200\nServer 2,160,500\n", [150, 160]),
         ("load kind\n1,200.5 a\n2,300.5 b\n", [1200.5, 2300.5]),
         ("# one, two\nload kind\n1,5 a\n2,5 b\n", [1.5, 2.5]),
+        ("load note kind\n1 p a\n2 q a\n3 r b\n4 s,t b\n", [1, 2, 3, 4]),
     ],
 )
 def test_comma_takes_precedence_over_spaces_only_if_it_splits_the_header(
@@ -3133,6 +3141,12 @@ def test_single_column_file_uses_the_model_dialect(write_file, run_cli, text, ex
         run_cli(write_file("pay\tkind\n950,5\ta\n1.200\tb\n"), "--json"), "model.json"
     )
     assert run_cli(write_file(text), "--model", model).split()[1:] == expected
+
+
+def test_tab_is_never_a_thousands_separator_of_a_single_column(write_file, run_cli):
+    model = write_file(run_cli(write_file("1.5,7,a\n2000,8,b\n"), "--json"), "model.json")
+    output = run_cli(write_file("1\t200\n3\t500\n"), "--model", model)
+    assert output.split() == ["0,1", "0,1"]
 
 
 @pytest.mark.parametrize("header", ["net pay", "net pay, in euros"])

@@ -89,20 +89,22 @@ def test_variants_reproduce_peer_cuts(line):
 
 
 @pytest.mark.parametrize("case", load_cases("files.json"), ids=get_case_name)
-def test_file_case_is_read_correctly_or_rejected(write_file, run_cli, capsys, case):
+def test_file_case_has_its_expected_outcome(write_file, run_cli, capsys, case):
     def extract_intervals(report):
         columns = json.loads(report)["columns"]
         return [(c["cuts"], c["intervals"], c["missing"]) for c in columns]
 
-    flags = case.get("args", []) + (["--output", "-"] if "rows" in case else ["--json"])
+    flags = case.get("args", []) + (["--json"] if "like" in case else ["--output", "-"])
     if "model" in case:
         model = run_cli(write_file(case["model"]["text"]), "--json", *case["model"].get("args", []))
         flags += "--model", write_file(model, "model.json")
     status = main([write_file(case["text"]), *flags])
     out, err = capsys.readouterr()
-    if status:
-        assert case.get("refused", "no refusal") in err
-    elif "rows" in case:
+    [outcome] = case.keys() & {"refused", "rows", "like"}
+    assert status == (2 if outcome == "refused" else 0), err
+    if outcome == "refused":
+        assert case["refused"] in err
+    elif outcome == "rows":
         trim = str.strip if case.get("trimmed") else str
         assert [list(map(trim, row)) for row in read_csv(write_file(out))] == case["rows"]
     else:
