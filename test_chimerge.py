@@ -398,6 +398,20 @@ def test_policies_diverge_at_seven_intervals_of_sepal_width():
 # === Library and engine ===
 
 
+# --- Public names ---
+
+
+@pytest.mark.parametrize("record", [Result, Interval, Round])
+def test_help_documents_each_result_field(record):
+    assert "Alias for field" not in pydoc.render_doc(record)
+
+
+def test_star_import_exports_the_public_names():
+    namespace = {}
+    exec("from chimerge import *", namespace)
+    assert {"chimerge", "Result", "textbook"} <= namespace.keys()
+
+
 # --- Against the reference ---
 
 
@@ -1201,6 +1215,24 @@ def test_tables_escape_labels_and_print_bounds_in_full():
     assert "<b>\\x1b[2J" in {text.text for text in svg.findall(".//{*}text")}
 
 
+def test_stop_reason_reports_a_rising_proportion():
+    assert str(chimerge([1, 2], "ab", monotonic="auto")).endswith("of b rises (selected by auto).")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_trace_starts_with_every_value_and_has_linear_size(seed):
+    for other_seed in itertools.count(100 * seed):  # find a case in which something merges
+        values, labels, options = generate_case(other_seed)
+        result = chimerge(values, labels, trace=True, **options)
+        if result.trace:
+            break
+    start = chimerge(values, labels, **options | {"min_intervals": 99, "max_intervals": None})
+    table = [line.split() for line in str(start).splitlines()[1 : len(start.intervals) + 2]]
+    lines = [line.split() for line in str(result).splitlines()]
+    assert lines[1 : len(table) + 1] == table
+    assert len(lines) <= 4 * len(start.intervals) + 6
+
+
 # === Statistics ===
 
 
@@ -1249,21 +1281,6 @@ def test_critical_values_agree_with_scipy(alpha):
     chi2 = import_or_skip("scipy.stats").chi2
     for df in [*range(1, 12), 50, 101, 500, 998, 999]:
         assert critical_value(alpha, df) == pytest.approx(chi2.isf(alpha, df), rel=1e-9, abs=0)
-
-
-def test_stop_reason_reports_a_rising_proportion():
-    assert str(chimerge([1, 2], "ab", monotonic="auto")).endswith("of b rises (selected by auto).")
-
-
-@pytest.mark.parametrize("record", [Result, Interval, Round])
-def test_help_documents_each_result_field(record):
-    assert "Alias for field" not in pydoc.render_doc(record)
-
-
-def test_star_import_exports_the_public_names():
-    namespace = {}
-    exec("from chimerge import *", namespace)
-    assert {"chimerge", "Result", "textbook"} <= namespace.keys()
 
 
 # ---------------------------------------- cut here ----------------------------------------
@@ -1324,11 +1341,6 @@ def test_annotations_accept_valid_calls_and_reject_typos(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "caller.py"]
     process = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert re.findall(r"(?m)^(\S+): error", process.stdout) == ["caller.py:4", "caller.py:5"]
-
-
-@pytest.mark.parametrize("record", [Table, Column])
-def test_help_documents_each_table_field(record):
-    assert "Alias for field" not in pydoc.render_doc(record)
 
 
 # === Estimator ===
@@ -1816,41 +1828,6 @@ def test_extreme_numbers_are_parsed_exactly(write_file):
     assert sorted(table.columns["col1"].values) == [-INF, 2**53, 2**53 + 1, 1e300, INF]
 
 
-@pytest.mark.parametrize(
-    ("labels", "keywords", "classes"),
-    [
-        ("2 2.0 10", {}, {2: 2, 10: 1}),
-        ("2 2.0 2 None", {}, {"2": 2, "2.0": 1, "None": 1}),
-        ("0 1 Null -9 -9 -", {"missing_values": [-9, "-"]}, {-9: 2, 0: 1, 1: 1}),
-        ("Na None null n/a", {}, {"Na": 1, "None": 1}),
-        ("\xe9 e\u0301 a", {}, {"a": 1, "\xe9": 2}),
-        ("Yes yes yes no", {"label_case": "fold"}, {"no": 1, "yes": 3}),
-        ("Yes yes yes no", {"label_case": "keep"}, {"Yes": 1, "no": 1, "yes": 2}),
-        ("0.5 1.5", {"label": 2}, {0.5: 1, 1.5: 1}),
-        ("a #NULL! b", {}, {"a": 1, "b": 1}),
-        ('"1,1" "1,10" "1,1" "1,10"', {}, {"1,1": 2, "1,10": 2}),
-        ('0 "0,00" "1,0" 1', {"decimal": ",", "delimiter": ","}, {0: 2, 1: 2}),
-        ('0 "0,00" "0,00" 0', {"decimal": "."}, {"0": 2, "0,00": 2}),
-    ],
-)
-def test_label_parsing(write_file, labels, keywords, classes):
-    rows = "".join(f"{i},{label}\n" for i, label in enumerate(labels.split(), 1))
-    assert read_table(write_file(rows), **keywords).classes == classes
-
-
-@pytest.mark.parametrize("delimiter", "; \t|")
-def test_labels_establish_a_decimal_comma_between_other_delimiters(write_file, delimiter):
-    text = "1;0\n2;0,00\n3;1,0\n4;1\n".replace(";", delimiter)
-    assert read_table(write_file(text)).classes == {0: 2, 1: 2}
-
-
-def test_explicit_label_column_can_have_1000_classes(write_file):
-    assert (
-        len(read_table(write_file("".join(f"1,{i}\n" for i in range(1000))), label=2).classes)
-        == 1000
-    )
-
-
 def test_missing_values_and_skipped_columns_are_reported(write_file, run_cli):
     gaps = "".join(f"{field},t,,a\n" for field in ["", "?", "NA", "-nan", "NaN", "null"])
     text = "x,note,void,kind\n1,t,,a\n2,7,,None\n" + gaps + "3,t,,\n4,t,,?\n5,t,,NA\n"
@@ -1930,12 +1907,6 @@ def test_keep_rows_omits_skipped_columns(write_file):
 def test_numbers_after_many_text_fields_are_counted(write_file, run_failing_cli):
     rows = [f"id{i},1,a\n" for i in range(900)] + [f"{i},2,b\n" for i in range(900)]
     assert "'id0' is not a number" in run_failing_cli(write_file("".join(rows)))
-
-
-def test_flags_resolve_a_singleton_class(write_file, run_cli, run_failing_cli):
-    assert "a total" in run_failing_cli(write_file(CLEAN + "9,31,Total\n"), "--weight", "y")
-    assert "Total (1)" in run_cli(write_file(CLEAN + "9,9,Total\n"), "--label", "kind")
-    assert "rare (1)" in run_cli(write_file("9,9,rare\n" + BODY), "--no-header")
 
 
 PATIENTS = "Patient 5,150.5\nPatient 6,185.5\n"
@@ -2098,6 +2069,72 @@ def test_first_line_hint_yields_the_clean_result(write_file, run_cli, run_failin
     expected = run_cli(write_file(CLEAN)).partition("\n")[2]
     assert re.search(r"--[a-z-]+ \w+", run_failing_cli(write_file(text)))[0] == hint
     assert run_cli("data.csv", *hint.split()).partition("\n")[2] == expected
+
+
+@pytest.mark.parametrize("record", [Table, Column])
+def test_help_documents_each_table_field(record):
+    assert "Alias for field" not in pydoc.render_doc(record)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("pay\n1.200\n", ["1"]),
+        ("pay\n950,5\n1.200\n", ["0", "1"]),
+        ("pay\nNA\n29 738,33\n", ["2", "1"]),
+        ("pay\n1,200.5\n", ["1"]),
+        ("pay,n\n1200,5\n", ["1,5"]),
+        ("pay n\n29 738\n", ["0,738"]),
+    ],
+)
+def test_single_column_file_uses_the_model_dialect(write_file, run_cli, text, expected):
+    model = write_file(
+        run_cli(write_file("pay\tkind\n950,5\ta\n1.200\tb\n"), "--json"), "model.json"
+    )
+    assert run_cli(write_file(text), "--model", model).split()[1:] == expected
+
+
+def test_tab_is_never_a_thousands_separator_of_a_single_column(write_file, run_cli):
+    model = write_file(run_cli(write_file("1.5,7,a\n2000,8,b\n"), "--json"), "model.json")
+    output = run_cli(write_file("1\t200\n3\t500\n"), "--model", model)
+    assert output.split() == ["0,1", "0,1"]
+
+
+@pytest.mark.parametrize("header", ["net pay", "net pay, in euros"])
+def test_saved_column_name_containing_a_delimiter_is_not_split(write_file, run_cli, header):
+    model = write_file(
+        run_cli(write_file(f"{header};k\n950,5;a\n1 200;b\n"), "--json"), "model.json"
+    )
+    run_cli(write_file(f"{header}\n29 738,33\n"), "--model", model, "--output", "out.csv")
+    assert read_csv("out.csv") == [[header], ["1"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "written"),
+    [
+        (",,C5\n", [], ["2,2,C5"]),
+        (",,C5\n,,\n", [], ["2,2,C5", "2,2,"]),
+        ("COL1,col2,note\n", [], ["COL1,col2,note"]),
+        (",,C5\n", ["--names", "col1,col2,note"], ["col1,col2,note", "2,2,C5"]),
+        ("a,b,note\n", ["--names", "col1,col2,note"], ["col1,col2,note"]),
+        ("NA,?,spam\n", ["--names", "col1,col2,spam"], ["col1,col2,spam", "2,2,spam"]),
+        (",,spam\n", ["--names", "col1,col2,spam"], ["col1,col2,spam", "2,2,spam"]),
+        (",col1,col2\n", ["--names", "row,col1,col2"], ["row,col1,col2"]),
+    ],
+)
+def test_text_row_without_numbers_below_is_a_header_only_with_a_known_name(
+    write_file, run_cli, text, flags, written
+):
+    model = write_file(run_cli(write_file(BODY), "--json", "--max-intervals", 2), "model.json")
+    assert run_cli(write_file(text), "--model", model, *flags).split() == written
+
+
+@pytest.mark.parametrize("header", ['"","x","y"', '"x","y"'])
+def test_r_header_is_detected_above_missing_values(write_file, run_cli, clean_model, header):
+    assert run_cli(write_file(header + '\n"1",NA,NA\n'), "--model", clean_model).split() == [
+        ",x,y",
+        "1,2,2",
+    ]
 
 
 # --- Error messages ---
@@ -2695,6 +2732,13 @@ def test_sql_aggregation_matches_row_counting(write_file, run_cli):
     )
 
 
+def test_model_detects_a_decimal_separator_late_in_the_file(write_file, run_cli):
+    save({"x": chimerge([1, 2], "ab")}, "model.json")
+    assert run_cli(
+        write_file("x;k\n" + "1;a\n" * 5000 + "2,5;b\n"), "--model", "model.json"
+    ).endswith("1,b\r\n")
+
+
 # --- Classes ---
 
 
@@ -2738,6 +2782,47 @@ def test_declared_arff_class_column_skips_the_heuristics(write_file):
     head = "@relation r\n@attribute x real\n@attribute year {2007,2008,2009}\n@data\n"
     table = read_table(write_file(head + "1,2009\n" + "2,2007\n3,2008\n" * 2))
     assert table.classes == {2007: 2, 2008: 2, 2009: 1}
+
+
+@pytest.mark.parametrize(
+    ("labels", "keywords", "classes"),
+    [
+        ("2 2.0 10", {}, {2: 2, 10: 1}),
+        ("2 2.0 2 None", {}, {"2": 2, "2.0": 1, "None": 1}),
+        ("0 1 Null -9 -9 -", {"missing_values": [-9, "-"]}, {-9: 2, 0: 1, 1: 1}),
+        ("Na None null n/a", {}, {"Na": 1, "None": 1}),
+        ("\xe9 e\u0301 a", {}, {"a": 1, "\xe9": 2}),
+        ("Yes yes yes no", {"label_case": "fold"}, {"no": 1, "yes": 3}),
+        ("Yes yes yes no", {"label_case": "keep"}, {"Yes": 1, "no": 1, "yes": 2}),
+        ("0.5 1.5", {"label": 2}, {0.5: 1, 1.5: 1}),
+        ("a #NULL! b", {}, {"a": 1, "b": 1}),
+        ('"1,1" "1,10" "1,1" "1,10"', {}, {"1,1": 2, "1,10": 2}),
+        ('0 "0,00" "1,0" 1', {"decimal": ",", "delimiter": ","}, {0: 2, 1: 2}),
+        ('0 "0,00" "0,00" 0', {"decimal": "."}, {"0": 2, "0,00": 2}),
+    ],
+)
+def test_label_parsing(write_file, labels, keywords, classes):
+    rows = "".join(f"{i},{label}\n" for i, label in enumerate(labels.split(), 1))
+    assert read_table(write_file(rows), **keywords).classes == classes
+
+
+@pytest.mark.parametrize("delimiter", "; \t|")
+def test_labels_establish_a_decimal_comma_between_other_delimiters(write_file, delimiter):
+    text = "1;0\n2;0,00\n3;1,0\n4;1\n".replace(";", delimiter)
+    assert read_table(write_file(text)).classes == {0: 2, 1: 2}
+
+
+def test_explicit_label_column_can_have_1000_classes(write_file):
+    assert (
+        len(read_table(write_file("".join(f"1,{i}\n" for i in range(1000))), label=2).classes)
+        == 1000
+    )
+
+
+def test_flags_resolve_a_singleton_class(write_file, run_cli, run_failing_cli):
+    assert "a total" in run_failing_cli(write_file(CLEAN + "9,31,Total\n"), "--weight", "y")
+    assert "Total (1)" in run_cli(write_file(CLEAN + "9,9,Total\n"), "--label", "kind")
+    assert "rare (1)" in run_cli(write_file("9,9,rare\n" + BODY), "--no-header")
 
 
 # --- Large files, and threads ---
@@ -2994,19 +3079,20 @@ def test_files_are_distinguished_when_every_inode_is_0(
     assert len(read_csv("out.csv")) == 5
 
 
+def test_output_is_not_appended_to_the_input(write_file, run_cli):
+    model = write_file(run_cli(write_file(CLEAN), "--json"), "model.json")
+    with open("data.csv", "a") as same:
+        _, err = start_cli("data.csv", "--model", model, stdout=same).communicate()
+    assert (b"overwrite the input" in err, Path("data.csv").read_text()) == (True, CLEAN)
+
+
+def test_plot_does_not_overwrite_another_image_format(write_file):
+    with pytest.raises(ValueError, match=r"another format; use \.svg"):
+        plot({"x": chimerge([1], "a")}, Path(write_file("precious", "old.JPG")))
+    assert Path("old.JPG").read_text() == "precious"
+
+
 # --- Models: applying to new files ---
-
-
-def test_model_counts_and_plots_by_its_saved_class_column(write_file, run_cli, run_failing_cli):
-    rows = "lived,age,port\nno,1,S\nno,2,C\nyes,3,S\nyes,4,C\n"
-    model = write_file(run_cli(write_file(rows), "--label", "lived", "--json"), "model.json")
-    assert "Class column: lived" in run_cli("data.csv", "--model", model, "--table")
-    assert {"no", "yes"} <= set(get_svg_texts(render_plot(run_cli, "data.csv", "--model", model)))
-    assert "Class column: port" in run_cli(
-        "data.csv", "--model", model, "--table", "--label", "port"
-    )
-    message = run_failing_cli(write_file("age,port\n1,S\n2,C\n"), "--model", model, "--table")
-    assert re.search("--label.*'lived'", message)
 
 
 def test_model_with_a_leading_hash_in_a_name_applies(write_file, run_cli):
@@ -3070,13 +3156,6 @@ def test_late_invalid_field_under_a_model_leaves_no_output_file(
     assert not Path("out.csv").exists()
 
 
-def test_model_detects_a_decimal_separator_late_in_the_file(write_file, run_cli):
-    save({"x": chimerge([1, 2], "ab")}, "model.json")
-    assert run_cli(
-        write_file("x;k\n" + "1;a\n" * 5000 + "2,5;b\n"), "--model", "model.json"
-    ).endswith("1,b\r\n")
-
-
 def test_model_keeps_names_and_sentinels_per_column(write_file, run_cli, run_failing_cli):
     save({"2": chimerge([1, 5], "ab"), "y": chimerge([1, 5], "ab", missing_values=[0])}, "m")
     assert run_cli(write_file("2,y\n0,0\n"), "--header", "--model", "m").split() == ["2,y", "0,2"]
@@ -3123,39 +3202,6 @@ def test_model_saves_an_observed_or_explicit_decimal_separator(
     again = run_cli("data.csv", "--model", write_file(model, "model.json"), "--json")
     for table in json.loads(model)["table"], json.loads(again)["table"]:
         assert [table["separator"], table["decimal"]] == saved
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("pay\n1.200\n", ["1"]),
-        ("pay\n950,5\n1.200\n", ["0", "1"]),
-        ("pay\nNA\n29 738,33\n", ["2", "1"]),
-        ("pay\n1,200.5\n", ["1"]),
-        ("pay,n\n1200,5\n", ["1,5"]),
-        ("pay n\n29 738\n", ["0,738"]),
-    ],
-)
-def test_single_column_file_uses_the_model_dialect(write_file, run_cli, text, expected):
-    model = write_file(
-        run_cli(write_file("pay\tkind\n950,5\ta\n1.200\tb\n"), "--json"), "model.json"
-    )
-    assert run_cli(write_file(text), "--model", model).split()[1:] == expected
-
-
-def test_tab_is_never_a_thousands_separator_of_a_single_column(write_file, run_cli):
-    model = write_file(run_cli(write_file("1.5,7,a\n2000,8,b\n"), "--json"), "model.json")
-    output = run_cli(write_file("1\t200\n3\t500\n"), "--model", model)
-    assert output.split() == ["0,1", "0,1"]
-
-
-@pytest.mark.parametrize("header", ["net pay", "net pay, in euros"])
-def test_saved_column_name_containing_a_delimiter_is_not_split(write_file, run_cli, header):
-    model = write_file(
-        run_cli(write_file(f"{header};k\n950,5;a\n1 200;b\n"), "--json"), "model.json"
-    )
-    run_cli(write_file(f"{header}\n29 738,33\n"), "--model", model, "--output", "out.csv")
-    assert read_csv("out.csv") == [[header], ["1"]]
 
 
 RATES, LOANS = "5,5;a\n9,5;b\n", "5000;a\n20000;b\n"
@@ -3271,34 +3317,6 @@ def test_file_in_another_dialect_is_read_correctly_or_rejected(write_file, run_c
             run_cli(*arguments, "--decimal", dialect[1])
         expected = [bisect_right(cuts, float(row[0].replace(",", ""))) for row in rows]
         assert [int(row[0]) for row in read_csv("out")[1:]] == expected
-
-
-@pytest.mark.parametrize(
-    ("text", "flags", "written"),
-    [
-        (",,C5\n", [], ["2,2,C5"]),
-        (",,C5\n,,\n", [], ["2,2,C5", "2,2,"]),
-        ("COL1,col2,note\n", [], ["COL1,col2,note"]),
-        (",,C5\n", ["--names", "col1,col2,note"], ["col1,col2,note", "2,2,C5"]),
-        ("a,b,note\n", ["--names", "col1,col2,note"], ["col1,col2,note"]),
-        ("NA,?,spam\n", ["--names", "col1,col2,spam"], ["col1,col2,spam", "2,2,spam"]),
-        (",,spam\n", ["--names", "col1,col2,spam"], ["col1,col2,spam", "2,2,spam"]),
-        (",col1,col2\n", ["--names", "row,col1,col2"], ["row,col1,col2"]),
-    ],
-)
-def test_text_row_without_numbers_below_is_a_header_only_with_a_known_name(
-    write_file, run_cli, text, flags, written
-):
-    model = write_file(run_cli(write_file(BODY), "--json", "--max-intervals", 2), "model.json")
-    assert run_cli(write_file(text), "--model", model, *flags).split() == written
-
-
-@pytest.mark.parametrize("header", ['"","x","y"', '"x","y"'])
-def test_r_header_is_detected_above_missing_values(write_file, run_cli, clean_model, header):
-    assert run_cli(write_file(header + '\n"1",NA,NA\n'), "--model", clean_model).split() == [
-        ",x,y",
-        "1,2,2",
-    ]
 
 
 @pytest.mark.parametrize(
@@ -3595,6 +3613,28 @@ def test_model_table_shows_empty_intervals(run_cli, held_out_arguments):
     ]
 
 
+def test_model_counts_and_plots_by_its_saved_class_column(write_file, run_cli, run_failing_cli):
+    rows = "lived,age,port\nno,1,S\nno,2,C\nyes,3,S\nyes,4,C\n"
+    model = write_file(run_cli(write_file(rows), "--label", "lived", "--json"), "model.json")
+    assert "Class column: lived" in run_cli("data.csv", "--model", model, "--table")
+    assert {"no", "yes"} <= set(get_svg_texts(render_plot(run_cli, "data.csv", "--model", model)))
+    assert "Class column: port" in run_cli(
+        "data.csv", "--model", model, "--table", "--label", "port"
+    )
+    message = run_failing_cli(write_file("age,port\n1,S\n2,C\n"), "--model", model, "--table")
+    assert re.search("--label.*'lived'", message)
+
+
+def test_summary_reports_whether_the_model_weight_column_is_used(write_file, run_cli, capsys):
+    model = write_file(run_cli(write_file(CLEAN), "--weight", "y", "--json"), "model.json")
+    assert "Weight column: y\n" in run_cli("data.csv", "--model", model, "--table")
+    unweighted = write_file("x,kind\n1,a\n2,b\n")
+    expected_text = "Weight column: the model's, y, is absent, so each row counts once\n"
+    assert expected_text in run_cli(unweighted, "--model", model, "--table")
+    assert main([unweighted, "--model", model, "--json"]) == 0
+    assert expected_text in capsys.readouterr().err
+
+
 # --- Plots ---
 
 
@@ -3635,12 +3675,6 @@ def test_two_class_plot_shows_the_second_class_proportion(write_file, run_cli):
     assert {"proportion of sick", "33.3%", "100.0%", "0.0%"} <= set(texts)
 
 
-def test_plot_does_not_overwrite_another_image_format(write_file):
-    with pytest.raises(ValueError, match=r"another format; use \.svg"):
-        plot({"x": chimerge([1], "a")}, Path(write_file("precious", "old.JPG")))
-    assert Path("old.JPG").read_text() == "precious"
-
-
 def test_plot_escapes_text(write_file, run_cli):
     svg = render_plot(run_cli, write_file("<x>&,k\n1,<script>\n1,a\x07\ninf,a\x07\n"))
     assert {"<x>&", "<script>", "a\\x07", "inf"} <= set(get_svg_texts(svg))
@@ -3663,6 +3697,9 @@ def test_plot_height_is_bounded_for_many_intervals_and_classes(write_file, run_c
 
 
 # === Command line ===
+
+
+# --- The iris exercise and the manual ---
 
 
 def test_iris_is_the_uci_file():
@@ -3719,6 +3756,9 @@ def test_coursework_program_has_no_undefined_name():
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F", "-"]
     process = subprocess.run(command, input=program, capture_output=True, text=True)
     assert process.returncode == 0, process.stdout
+
+
+# --- The input summary ---
 
 
 @pytest.mark.parametrize("output_flags", ["--json", "--output -", "--plot -"])
@@ -3810,14 +3850,7 @@ def test_streams_with_inode_0_are_merged_only_if_identical(write_file, monkeypat
     assert Path("err").read_text().startswith("Read 150 rows") != is_one_stream
 
 
-def test_summary_reports_whether_the_model_weight_column_is_used(write_file, run_cli, capsys):
-    model = write_file(run_cli(write_file(CLEAN), "--weight", "y", "--json"), "model.json")
-    assert "Weight column: y\n" in run_cli("data.csv", "--model", model, "--table")
-    unweighted = write_file("x,kind\n1,a\n2,b\n")
-    expected_text = "Weight column: the model's, y, is absent, so each row counts once\n"
-    assert expected_text in run_cli(unweighted, "--model", model, "--table")
-    assert main([unweighted, "--model", model, "--json"]) == 0
-    assert expected_text in capsys.readouterr().err
+# --- Flags and the report ---
 
 
 def test_every_option_is_a_flag(write_file, run_cli):
@@ -3847,20 +3880,6 @@ def test_trace_shows_observed_and_expected_counts(write_file, run_cli):
         "    1: [1, 0], expected [0.6667, 0.3333]",
         "  + 2: [1, 1], expected [1.3333, 0.6667]",
     ]
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_trace_starts_with_every_value_and_has_linear_size(seed):
-    for other_seed in itertools.count(100 * seed):  # find a case in which something merges
-        values, labels, options = generate_case(other_seed)
-        result = chimerge(values, labels, trace=True, **options)
-        if result.trace:
-            break
-    start = chimerge(values, labels, **options | {"min_intervals": 99, "max_intervals": None})
-    table = [line.split() for line in str(start).splitlines()[1 : len(start.intervals) + 2]]
-    lines = [line.split() for line in str(result).splitlines()]
-    assert lines[1 : len(table) + 1] == table
-    assert len(lines) <= 4 * len(start.intervals) + 6
 
 
 @pytest.mark.parametrize(
@@ -4020,6 +4039,9 @@ def test_help_names_every_option_and_statistic(capsys):
     ) <= expected_text
 
 
+# --- Streams, progress and exit statuses ---
+
+
 def test_standard_input_and_output(write_file, run_cli):
     run_cli(IRIS, "--output", "out.csv")
     out, err = start_cli("-", "--output", "-", "--label", "5").communicate(IRIS.read_bytes())
@@ -4027,13 +4049,6 @@ def test_standard_input_and_output(write_file, run_cli):
     with open("out.csv") as source:
         _, err = start_cli("-", "--output", "out.csv", stdin=source).communicate()
     assert b"overwrite the input" in err
-
-
-def test_output_is_not_appended_to_the_input(write_file, run_cli):
-    model = write_file(run_cli(write_file(CLEAN), "--json"), "model.json")
-    with open("data.csv", "a") as same:
-        _, err = start_cli("data.csv", "--model", model, stdout=same).communicate()
-    assert (b"overwrite the input" in err, Path("data.csv").read_text()) == (True, CLEAN)
 
 
 def test_memory_error_is_reported_in_one_line(run_failing_cli, monkeypatch):
