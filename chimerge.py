@@ -2026,11 +2026,9 @@ def _build_result_rows(result: Result) -> list[list[str]]:
     intervals = list(result.intervals)
     if any(result.missing):
         intervals.append(Interval(None, None, result.missing))
+    # An empty interval shows its cuts instead of observed bounds.
     ranges = [
-        name
-        if interval.low is None
-        # An empty interval shows its cuts instead of observed bounds.
-        else _format_interval_range(interval)
+        name if interval.low is None else _format_interval_range(interval)
         for interval, name in zip(intervals, result.ranges)
     ]
     counts = [interval.counts for interval in intervals]
@@ -2678,14 +2676,16 @@ def _convert_to_array_if_numpy_imported(items: _ColumnData, dtype: str) -> _Exte
 
 # === Reader ===
 
-# The reader converts a file to a Table in a pipeline.  Each stage runs once, and returns a complete
-# immutable value:
+# The reader converts a file to a Table in a pipeline.  Each stage returns a complete value, and may
+# reread the file:
 #
 #   _open_text_input()        a seekable text file
-#   _detect_dialect()         the delimiter, the header and the column names, from the first rows
+#   _detect_dialect()         the delimiter, the header and the column names, from the first rows;
+#                             and whether quotes are padded, from the whole file
 #   _resolve_column_roles()   the label, weight and feature columns
-#   _count_fields()           the row count of each raw field, by raw label
-#   _resolve_number_format()  the decimal separator
+#   _count_fields()           the row count of each raw field, by raw label; it then skips the
+#                             features that hold text, nothing or row numbers
+#   _resolve_number_format()  the decimal separator; with weights, this precedes counting
 #   _parse_table()            the numbers and classes, from the distinct fields of the whole file
 #
 # A model only supplies hints for resolving ambiguity.  Row iteration, counting and parsing never
@@ -3022,7 +3022,7 @@ def _has_forbidden_character(text: str, decimal: str) -> bool:
 
 
 def _parse_ungrouped_column(fields: Sequence[str], decimal: str) -> _Numbers | None:
-    """Return _parse_field() of each field, with None for a default NA string, in bulk (4x).
+    """Return _parse_field() of each field, with None for a default NA string, in bulk.
 
     Return None instead if any field needs more than float(), and so _parse_field() itself.
     """
@@ -3073,7 +3073,7 @@ def _format_field(field: object) -> str:
 # --- Dialect ---
 
 # This section detects how a file is split into named columns, from the read options, the model
-# hints and a sample of the first rows.
+# hints and a sample of the first rows.  Only the search for padding reads the whole file.
 
 _SAMPLE_ROW_COUNT = 200
 
@@ -3206,8 +3206,9 @@ def _detect_single_column(
 
     Text lines such as a header are allowed, unless a candidate delimiter occurs both in them and in
     the data: under `pay,n`, the line `1200,5` has two fields.  `decimal` is the explicit separator.
+    Raise ValueError if each line could be one field or two.
     """
-    if not sample or delimiter in sample or "\t" in sample:
+    if not sample or delimiter in sample or "\t" in sample:  # a tab never separates thousands
         return False
     lines = [line.strip() for line in sample.splitlines()]
     # Under a known header, either decimal separator is accepted.
@@ -4053,8 +4054,8 @@ def _format_available_columns(names: Sequence[str]) -> str:
 # --- Field counts ---
 
 # This section counts the raw fields of each feature column by raw label.  Memory is proportional to
-# the number of distinct fields, and each distinct field is later parsed only once.  Each decision
-# uses the whole file, so row order cannot affect it.
+# the number of distinct fields, and each is later parsed once per label.  A column is skipped on
+# the counts of the whole file, so row order cannot affect that.
 
 _MAX_RAW_LABELS = 2 * _MAX_CLASSES  # `a` and ` a` are two raw labels but one class
 _ROW_NUMBER_DETECTION_MIN_ROWS = 20  # fewer rows can be consecutive by chance
@@ -5129,7 +5130,7 @@ def _build_column_converter(
 ) -> Callable[[Sequence[str]], Iterable[str]]:
     """Return a function from a column's fields to its output.  Without `result`, it only escapes.
 
-    Outputs are cached by field (2x) until the column's part of the cache is full.  Its fields then
+    Outputs are cached by field until the column's part of the cache is full.  Its fields then
     rarely recur, so converting all of them is faster than finding the new ones.
     """
     cache: dict[str, str] = {}
