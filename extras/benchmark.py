@@ -38,6 +38,16 @@ for name in frame:
     print(ChiMerge(frame[name].to_numpy(), labels, n_bins=6, balance=False))
 """
 
+PANDAS_APPLY_SCRIPT = """
+import json, sys, numpy, pandas
+table, model, output = sys.argv[1:]
+frame = pandas.read_csv(table, header=None)
+with open(model) as file:
+    cut_lists = [column["cuts"] for column in json.load(file)["columns"]]
+columns = {i: numpy.searchsorted(cuts, frame[i], "right") for i, cuts in enumerate(cut_lists)}
+pandas.DataFrame({**columns, "label": frame.iloc[:, -1]}).to_csv(output, header=False, index=False)
+"""
+
 
 def generate_normal_data(
     rows: int, digits: int = 15, classes: int = 2
@@ -202,10 +212,10 @@ def benchmark_transform() -> Rows:
         ]
 
 
-def write_table(path: Path, rows: int, columns: int) -> Path:
-    """Write a CSV file of features with up to about 100 distinct values, and a label column."""
+def write_table(path: Path, rows: int, columns: int, digits: int) -> Path:
+    """Write a CSV file of normal features with `digits` decimals, and a label column."""
     lines = [
-        "".join(f"{random.gauss(label, 1):.1f}," for _ in range(columns)) + f"class{label}\n"
+        "".join(f"{random.gauss(label, 1):.{digits}f}," for _ in range(columns)) + f"class{label}\n"
         for label in random.choices([0, 1], k=min(rows, MILLION))
     ]
     with path.open("w") as file:
@@ -215,26 +225,33 @@ def write_table(path: Path, rows: int, columns: int) -> Path:
 
 
 def benchmark_command() -> Rows:
-    yield ["Whole process", "pandas and toad", "Ours", "Our peak memory", "Applying the model"]
+    yield ["Whole process", "pandas and toad", "Our fit", "Its memory", "pandas", "Our `--model`"]
+    # (row count, column count, decimals).  One decimal gives about 100 distinct values.
+    shapes = [(0, 0, 0), (MILLION, 4, 1), (10 * MILLION, 4, 1), (100_000, 4, 6), (MILLION, 4, 6)]
+    shapes += [(100, 2000, 1), (100, 20_000, 1)]
     with tempfile.TemporaryDirectory() as directory:
         table, model, output = (Path(directory, name) for name in ("table", "model", "output"))
-        for rows, columns in (0, 0), (MILLION, 4), (10 * MILLION, 4), (100, 2000), (100, 20_000):
-            path = write_table(table, rows, columns) if rows else ROOT / "iris.data"
+        for rows, columns, digits in shapes:
+            path = write_table(table, rows, columns, digits) if rows else ROOT / "iris.data"
             fit = partial(run_python, "chimerge.py", path)
             model.write_text(fit("--json"))
-            apply = partial(fit, "--model", model, "--output", output)
-            chimerge_time, peer_time, applying = time_jobs(
-                fit, partial(run_python, "-c", TOAD_SCRIPT, path), apply
+            apply_time, pandas_time = time_jobs(
+                partial(fit, "--model", model, "--output", output),
+                partial(run_python, "-c", PANDAS_APPLY_SCRIPT, path, model, output),
             )
+            if digits > 1 and rows >= MILLION:  # toad would take hours
+                fit_cells = ["not run", format_duration(*time_jobs(fit))]
+            else:
+                fit_time, toad_time = time_jobs(fit, partial(run_python, "-c", TOAD_SCRIPT, path))
+                fit_cells = [format_duration(toad_time), format_speedup(fit_time, toad_time)]
             [peak] = measure_peak_memory(f"import chimerge; chimerge.main([{str(path)!r}])")
-            name = f"{rows:,} rows, {columns:,} columns" if rows else "iris"
-            memory = f"{peak / 1e6:.0f} MB"
+            kind = "continuous columns" if digits > 1 else "columns"
             yield [
-                name,
-                format_duration(peer_time),
-                format_speedup(chimerge_time, peer_time),
-                memory,
-                format_duration(applying),
+                f"{rows:,} rows, {columns:,} {kind}" if rows else "iris",
+                *fit_cells,
+                f"{peak / 1e6:.0f} MB",
+                format_duration(pandas_time),
+                format_speedup(apply_time, pandas_time),
             ]
 
 
