@@ -43,7 +43,12 @@ def weights_of_evidence(result: Result) -> list[float]:
     """Return the WoE of each interval index: ln(proportion of class 0 / that of class 1).
 
     With the labels 0 for good and 1 for bad, a positive value means low risk.  An index without
-    rows gets 0.
+    rows gets 0.  toad's WoE has the opposite sign.
+
+    In an interval with one class, both proportions get the same offset: half a row, divided by the
+    total of the absent class.  The WoE is then ln(1 + 2E) in magnitude, where E is the count that
+    the absent class would have at the overall odds, and its sign is always right.  A small interval
+    is shrunk towards 0, so it can be out of order under `monotonic`; raise `min_samples`.
 
     >>> result = chimerge([1, 1, 1, 2, 2, 2], [0, 0, 1, 0, 1, 1])
     >>> weights = weights_of_evidence(result)
@@ -55,6 +60,8 @@ def weights_of_evidence(result: Result) -> list[float]:
 
 def information_value(result: Result) -> float:
     """Return the information value (IV) of a two-class result: 0 means no predictive power.
+
+    An interval with one class is smoothed as in weights_of_evidence().
 
     >>> round(information_value(chimerge([1, 1, 1, 2, 2, 2], [0, 0, 1, 0, 1, 1])), 3)
     0.462
@@ -101,10 +108,15 @@ def build_binning_table(result: Result, event: Any = None) -> list[dict[str, Any
 def stability_index(old: Result, new: Result, smoothing: float = 0.5) -> float:
     """Return the population stability index (PSI): 0 if the interval proportions are unchanged.
 
+    If an interval is empty in only one of the two, both of its proportions get the same offset:
+    `smoothing` rows, divided by the row count of that one.  With smoothing=0, it is an error.
+
     >>> old = chimerge([1, 1, 1, 2], "aaab")
     >>> round(stability_index(old, recount(old, [1, 2, 2, 2])), 3)
     1.099
     """
+    if not 0 <= smoothing < math.inf:
+        raise ValueError(f"smoothing must be a finite non-negative number, got {smoothing!r}")
     if list(old.cuts) != list(new.cuts) or set(get_sentinels(old)) != set(get_sentinels(new)):
         raise ValueError(
             "old and new must have the same cuts and sentinels; recount() the new rows"
@@ -379,23 +391,36 @@ def compute_information_terms(result: Result) -> list[float]:
     return [(first - second) * weight for (first, second), weight in pairs]
 
 
-def compute_class_proportions(result: Result, smoothing: float = 0.5) -> list[tuple[float, float]]:
-    """Return the proportion of each of two classes at each interval index, including missing.
-
-    If exactly one count is 0, `smoothing` is added to both, so that no logarithm is infinite.
-    """
+def compute_class_proportions(result: Result) -> list[tuple[float, float]]:
+    """Return the proportion of each of two classes at each interval index, including missing."""
     counts = get_counts_by_index(result)
     if len(result.classes) != 2:
         raise ValueError(f"result must have two classes, got {len(result.classes)}")
-    return compute_proportions(counts, smoothing)
+    return compute_proportions(counts, smoothing=0.5)
 
 
 def compute_proportions(
     pairs: Sequence[tuple[int, ...]], smoothing: float
 ) -> list[tuple[float, float]]:
-    first, second = map(sum, zip(*pairs))
-    smoothed = [(a, b) if bool(a) == bool(b) else (a + smoothing, b + smoothing) for a, b in pairs]
-    return [(a / first, b / second) for a, b in smoothed]
+    """Return each pair of counts as proportions of the two totals.
+
+    If exactly one count of a pair is 0, its logarithm would be infinite, so both proportions get
+    the same offset: `smoothing` rows, divided by the total of the empty side.  That preserves their
+    difference, and so the sign of their log ratio.  Adding to both counts would not.
+    """
+    first_total, second_total = map(sum, zip(*pairs))
+    proportions = []
+    for index, (first, second) in enumerate(pairs):
+        offset = 0.0
+        if bool(first) != bool(second):
+            if not smoothing:
+                raise ValueError(
+                    f"smoothing must be positive, got {smoothing!r}: interval {index} has rows on "
+                    "only one side, so the result would be infinite"
+                )
+            offset = smoothing / (second_total if first else first_total)
+        proportions.append((first / first_total + offset, second / second_total + offset))
+    return proportions
 
 
 def count_rows_by_index(result: Result) -> Sequence[int]:

@@ -154,7 +154,7 @@ def test_recount_of_the_same_rows_has_the_same_counts():
 
 def test_stability_counts_missing_values_and_smooths_an_emptied_interval():
     old = chimerge([1, 1, 2, 2], "aabb", missing_values=[-9])
-    proportions = [(2 / 4, 3 / 5), (2.5 / 4, 0.5 / 5), (0.5 / 4, 2.5 / 5)]
+    proportions = [(2 / 4, 3 / 5), (2 / 4 + 0.5 / 5, 0.5 / 5), (0.5 / 4, 2 / 5 + 0.5 / 4)]
     expected = sum((a - b) * math.log(a / b) for a, b in proportions)
     assert stability_index(old, recount(old, [1, 1, 1, -9, None])) == pytest.approx(expected)
     with pytest.raises(ValueError, match="same cuts"):
@@ -416,8 +416,12 @@ class Batch:
 
 def compute_naive_proportions(first, second):
     for a, b in zip(first, second):
-        half = 0.5 if (a == 0) != (b == 0) else 0
-        yield (a + half) / sum(first), (b + half) / sum(second)
+        p, q = Fraction(a, sum(first)), Fraction(b, sum(second))
+        if p and not q:
+            p, q = p + Fraction(1, 2 * sum(second)), Fraction(1, 2 * sum(second))
+        elif q and not p:
+            p, q = Fraction(1, 2 * sum(first)), q + Fraction(1, 2 * sum(first))
+        yield p, q
 
 
 def compute_naive_stability(first, second):
@@ -551,6 +555,62 @@ def test_grid_binning_table(traits, event):
     assert "-0.0," not in repr(table)
 
 
+# --- Rare events ---
+
+
+def fit_counts(counts):
+    """Return a result whose intervals have these (non-event count, event count) pairs."""
+    values = [value for value in range(len(counts)) for _ in (0, 1)]
+    weights = [count for pair in counts for count in pair]
+    return chimerge(values, [0, 1] * len(counts), weights=weights, cuts=range(1, len(counts)))
+
+
+def test_interval_without_events_has_a_positive_woe():
+    weights = weights_of_evidence(fit_counts([(480, 15), (490, 5), (10, 0)]))
+    assert [round(weight, 3) for weight in weights] == [-0.426, 0.693, 0.342, 0]
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_woe_has_the_sign_of_the_odds_relative_to_the_overall_odds(seed):
+    rng = random.Random(seed)
+    maxima = rng.sample([3, rng.choice([3, 100, 100_000])], 2)
+    counts = [[rng.choice([0, 1, rng.randint(0, high)]) for high in maxima] for _ in range(6)]
+    counts.append(maxima)
+    totals, table = list(map(sum, zip(*counts))), build_binning_table(fit_counts(counts))
+    for (a, b), row in zip(counts, table):
+        difference = a * totals[1] - b * totals[0]
+        assert (row["woe"] > 0, row["woe"] < 0) == (difference > 0, difference < 0)
+        assert row["iv"] >= 0
+        if not a * b:
+            expected_count = a * totals[1] / totals[0] + b * totals[0] / totals[1]
+            assert abs(row["woe"]) == pytest.approx(math.log(1 + 2 * expected_count))
+
+
+def test_smoothing_of_balanced_classes_adds_half_a_row_to_both_counts():
+    weights = weights_of_evidence(fit_counts([(7, 0), (3, 6), (0, 4)]))
+    assert weights == pytest.approx([math.log(7.5 / 0.5), math.log(3 / 6), math.log(0.5 / 4.5), 0])
+
+
+def test_small_batch_with_unchanged_proportions_is_stable():
+    old = chimerge([1, 2, 3], "aba", weights=[5000, 4990, 10])
+    assert 0 < stability_index(old, recount(old, [1, 2] * 10)) < 0.001
+
+
+def test_smoothing_of_zero_is_an_error_only_if_an_interval_is_empty_on_one_side():
+    old = chimerge([1, 2], "ab")
+    assert stability_index(old, recount(old, [1, 2]), smoothing=0) == 0
+    for pair in (old, recount(old, [1, 1])), (recount(old, [1, 1]), old):
+        with pytest.raises(ValueError, match="smoothing must be positive, got 0: interval 1"):
+            stability_index(*pair, smoothing=0)
+
+
+@pytest.mark.parametrize("smoothing", [-0.5, NAN, INF])
+def test_invalid_smoothing_is_rejected(smoothing):
+    old = chimerge([1, 2], "ab")
+    with pytest.raises(ValueError, match="smoothing must be a finite non-negative number"):
+        stability_index(old, old, smoothing)
+
+
 # --- Scorecards and deployment ---
 
 
@@ -648,9 +708,9 @@ def test_readme_recipe_examples_print_their_documented_output(write_file, capsys
 
 def test_evidence_is_finite_for_pure_intervals_and_counts_missing_values():
     result = chimerge([1, 1, 2, 2, 2, None, None], [0, 0, 1, 1, 0, 0, 1])
-    expected = [math.log(a / 4 / (b / 3)) for a, b in [(2.5, 0.5), (1, 2), (1, 1)]]
+    expected = [math.log(1 + 2 * (2 * 3 / 4)), math.log(1 / 4 / (2 / 3)), math.log(1 / 4 / (1 / 3))]
     assert weights_of_evidence(result) == pytest.approx(expected)
-    gaps = [2.5 / 4 - 0.5 / 3, 1 / 4 - 2 / 3, 1 / 4 - 1 / 3]
+    gaps = [2 / 4, 1 / 4 - 2 / 3, 1 / 4 - 1 / 3]
     assert information_value(result) == pytest.approx(sum(g * w for g, w in zip(gaps, expected)))
     with pytest.raises(ValueError, match="two classes"):
         weights_of_evidence(chimerge([1, 2, 3], "abc"))
