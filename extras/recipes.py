@@ -39,11 +39,12 @@ __all__ = [
 # --- Measures ---
 
 
-def weights_of_evidence(result: Result) -> list[float]:
-    """Return the WoE of each interval index: ln(proportion of class 0 / that of class 1).
+def weights_of_evidence(result: Result, event: Any = None) -> list[float]:
+    """Return the WoE of each interval index: ln(proportion of non-events / proportion of events).
 
-    With the labels 0 for good and 1 for bad, a positive value means low risk.  An index without
-    rows gets 0.  toad's WoE has the opposite sign.
+    `event` is the event class.  The default is the class that sorts second: 1 of 0 and 1, but
+    "Good" of "Bad" and "Good".  A positive value means a low event rate, and an index without rows
+    gets 0.  toad's WoE has the opposite sign.
 
     In an interval with one class, both proportions get the same offset: half a row, divided by the
     total of the absent class.  The WoE is then ln(1 + 2E) in magnitude, where E is the count that
@@ -55,7 +56,11 @@ def weights_of_evidence(result: Result) -> list[float]:
     >>> [round(weights[index], 3) for index in result.transform([1, 2, None])]
     [0.693, -0.693, 0.0]
     """
-    return [math.log(a / b) if b else 0.0 for a, b in compute_class_proportions(result)]
+    proportions = compute_class_proportions(result)
+    weights = [math.log(a / b) if b else 0.0 for a, b in proportions]
+    if get_event_index(result, event) == 0:
+        return [0.0 - weight for weight in weights]  # unlike -weight, this never gives -0.0
+    return weights
 
 
 def information_value(result: Result) -> float:
@@ -72,22 +77,18 @@ def information_value(result: Result) -> float:
 def build_binning_table(result: Result, event: Any = None) -> list[dict[str, Any]]:
     """Return one dict per interval index of a two-class result, with the missing one last.
 
-    `event` is the event class, by default the second.  `woe` is ln(proportion of non-events /
-    proportion of events), and `iv` sums to information_value().  Unlabelled rows are not counted.
-    An index without rows has an `event_rate` of None.
+    `woe` is weights_of_evidence(result, event), `iv` sums to information_value(), and `event` holds
+    the event class.  Unlabelled rows are not counted.  An index without rows has an `event_rate` of
+    None.
 
     >>> table = build_binning_table(chimerge([1, 1, 1, 2, 2, 2], [0, 0, 1, 0, 1, 1]))
-    >>> list(table[0])
-    ['interval', 'range', 'row_count', 'proportion', 'event_count', 'event_rate', 'woe', 'iv']
+    >>> print(*table[0])
+    interval range row_count proportion event_count event_rate woe iv event
     >>> [(row["range"], row["event_count"], round(row["woe"], 3)) for row in table]
     [('[-inf, 2)', 1, 0.693), ('[2, inf)', 2, -0.693), ('missing', 0, 0.0)]
     """
-    weights, terms = weights_of_evidence(result), compute_information_terms(result)
-    if event is not None and event not in result.classes:
-        raise ValueError(f"event must be one of the classes {result.classes}, got {event!r}")
-    event_index = 1 if event is None else result.classes.index(event)
-    if event_index == 0:
-        weights = [0.0 - weight for weight in weights]  # unlike -weight, this never gives -0.0
+    weights, terms = weights_of_evidence(result, event), compute_information_terms(result)
+    event_index = get_event_index(result, event)
     counts_by_index = get_counts_by_index(result)
     total = sum(map(sum, counts_by_index))
     return [
@@ -100,6 +101,7 @@ def build_binning_table(result: Result, event: Any = None) -> list[dict[str, Any
             "event_rate": counts[event_index] / sum(counts) if any(counts) else None,
             "woe": weights[index],
             "iv": terms[index],
+            "event": result.classes[event_index],
         }
         for index, (name, counts) in enumerate(zip(result.ranges, counts_by_index))
     ]
@@ -383,6 +385,13 @@ def build_estimator(results: Mapping[str, Result]) -> ChiMerge:
 
 
 # --- Counts and proportions ---
+
+
+def get_event_index(result: Result, event: Any) -> int:
+    """Return the position of the event class among the two classes of `result`."""
+    if event is not None and event not in result.classes:
+        raise ValueError(f"event must be one of the classes {result.classes}, got {event!r}")
+    return 1 if event is None else result.classes.index(event)
 
 
 def compute_information_terms(result: Result) -> list[float]:

@@ -550,7 +550,10 @@ def test_grid_binning_table(traits, event):
         "event_rate": [count / total if total else None for count, total in zip(events, totals)],
         "woe": pytest.approx(woe),
         "iv": pytest.approx([(a - b) * weight for (a, b), weight in zip(proportions, woe)]),
+        "event": [0 if event == 0 else 1] * len(totals),
     }
+    assert list(table[0]) == list(expected)
+    assert weights_of_evidence(result, event) == [row["woe"] for row in table]
     assert {key: [row[key] for row in table] for key in table[0]} == expected
     assert "-0.0," not in repr(table)
 
@@ -614,11 +617,19 @@ def test_invalid_smoothing_is_rejected(smoothing):
 # --- Scorecards and deployment ---
 
 
-def test_binning_table_rejects_an_unknown_event_and_more_than_two_classes():
+@pytest.mark.parametrize("recipe", [build_binning_table, weights_of_evidence])
+def test_unknown_event_and_more_than_two_classes_are_rejected(recipe):
     with pytest.raises(ValueError, match=r"classes \['a', 'b'\], got 'c'"):
-        build_binning_table(chimerge([1, 2], "ab"), "c")
+        recipe(chimerge([1, 2], "ab"), "c")
     with pytest.raises(ValueError, match="two classes"):
-        build_binning_table(chimerge([1, 2, 3], "abc"))
+        recipe(chimerge([1, 2, 3], "abc"))
+
+
+def test_event_defaults_to_the_second_class_and_is_shown_in_the_table():
+    result = chimerge([1, 2], ["Bad", "Good"])
+    assert [row["event"] for row in build_binning_table(result)] == ["Good"] * 3
+    assert weights_of_evidence(result, event="Bad") == pytest.approx([-math.log(3), math.log(3), 0])
+    assert weights_of_evidence(result) == pytest.approx([math.log(3), -math.log(3), 0])
 
 
 @pytest.mark.parametrize("engine", ["sqlite", "duckdb"])
