@@ -16,7 +16,7 @@ from fractions import Fraction
 from numbers import Integral, Real
 from typing import Any, Literal
 
-from chimerge import ChiMerge, Result, chimerge
+from chimerge import ChiMerge, Interval, Result, chimerge
 
 __all__ = [
     "Recounted",
@@ -79,7 +79,7 @@ def build_binning_table(result: Result, event: Any = None) -> list[dict[str, Any
 
     `woe` is weights_of_evidence(result, event), `iv` sums to information_value(), and `event` holds
     the event class.  Unlabelled rows are not counted.  An index without rows has an `event_rate` of
-    None.
+    None.  If a recounted batch lacks a class, every `woe` and `iv` is None.
 
     >>> table = build_binning_table(chimerge([1, 1, 1, 2, 2, 2], [0, 0, 1, 0, 1, 1]))
     >>> print(*table[0])
@@ -87,9 +87,14 @@ def build_binning_table(result: Result, event: Any = None) -> list[dict[str, Any
     >>> [(row["range"], row["event_count"], round(row["woe"], 3)) for row in table]
     [('[-inf, 2)', 1, 0.693), ('[2, inf)', 2, -0.693), ('missing', 0, 0.0)]
     """
-    weights, terms = weights_of_evidence(result, event), compute_information_terms(result)
+    counts_by_index = get_two_class_counts(result)
     event_index = get_event_index(result, event)
-    counts_by_index = get_counts_by_index(result)
+    weights: Sequence[float | None]
+    terms: Sequence[float | None]
+    if find_absent_classes(result):
+        weights = terms = [None] * len(counts_by_index)
+    else:
+        weights, terms = weights_of_evidence(result, event), compute_information_terms(result)
     total = sum(map(sum, counts_by_index))
     return [
         {
@@ -135,6 +140,9 @@ def recount(
 ) -> Recounted:
     """Count new rows between the cuts of `result`, with its sentinels.  Labels are optional.
 
+    A fitted class that the rows lack is kept, with counts of 0.  Labels that include no fitted
+    class are another target, and only their classes are counted.
+
     >>> result = chimerge([1, 7, -9], "aba", missing_values=[-9])
     >>> new = recount(result, [-9, 2, 3, 8, 9], ["a", "a", "b", "b", None])
     >>> [interval.counts for interval in new.intervals], new.missing, new.rows
@@ -154,8 +162,9 @@ def recount(
 
     labels = list(labels) if isinstance(labels, Iterator) else labels
     if labels is None or are_all_missing(labels):
-        labels = ["rows"] * len(values)
-    by_class = count_rows(labels)
+        by_class = count_rows(["rows"] * len(values))
+    else:
+        by_class = add_absent_classes(count_rows(labels), result.classes)
     all_rows = count_rows(["rows"] * len(values)) if by_class.unlabelled else by_class
     new = Recounted(*by_class._replace(cuts=list(result.cuts)))  # preserve the cuts' types
     # Use a separate list, so that an edit of `cuts` is detectable.
@@ -402,10 +411,23 @@ def compute_information_terms(result: Result) -> list[float]:
 
 def compute_class_proportions(result: Result) -> list[tuple[float, float]]:
     """Return the proportion of each of two classes at each interval index, including missing."""
+    counts = get_two_class_counts(result)
+    for label in find_absent_classes(result):
+        raise ValueError(f"WoE and IV are undefined, because the class {label!r} has no rows")
+    return compute_proportions(counts, smoothing=0.5)
+
+
+def get_two_class_counts(result: Result) -> list[tuple[int, ...]]:
     counts = get_counts_by_index(result)
     if len(result.classes) != 2:
         raise ValueError(f"result must have two classes, got {len(result.classes)}")
-    return compute_proportions(counts, smoothing=0.5)
+    return counts
+
+
+def find_absent_classes(result: Result) -> list[Any]:
+    """Return the classes without rows, which recount() keeps."""
+    counts_by_class = zip(result.missing, *(interval.counts for interval in result.intervals))
+    return [label for label, counts in zip(result.classes, counts_by_class) if not any(counts)]
 
 
 def compute_proportions(
@@ -430,6 +452,23 @@ def compute_proportions(
             offset = smoothing / (second_total if first else first_total)
         proportions.append((first / first_total + offset, second / second_total + offset))
     return proportions
+
+
+def add_absent_classes(result: Result, classes: list[Any]) -> Result:
+    """Return `result` with counts of 0 for the `classes` that it lacks, unless it lacks all."""
+    if set(classes).isdisjoint(result.classes):
+        return result
+    all_classes = sorted({*classes, *result.classes})
+
+    def pad_counts(counts: tuple[int, ...]) -> tuple[int, ...]:
+        count_by_class = dict(zip(result.classes, counts))
+        return tuple(count_by_class.get(label, 0) for label in all_classes)
+
+    # The scores stay valid, because Pearson's statistic ignores a class without rows.
+    intervals = [Interval(low, high, pad_counts(counts)) for low, high, counts in result.intervals]
+    return result._replace(
+        classes=all_classes, intervals=intervals, missing=pad_counts(result.missing)
+    )
 
 
 def count_rows_by_index(result: Result) -> Sequence[int]:

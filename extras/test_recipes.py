@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from chimerge import ChiMerge, Result, chimerge, load, save
+from chimerge import ChiMerge, Result, chi_square, chimerge, load, save
 from recipes import (
     build_binning_table,
     build_estimator,
@@ -263,7 +263,7 @@ def test_all_missing_batch_counts_as_drift(labels):
 def test_recount_where_only_missing_values_are_labelled():
     old = chimerge([1, 1, 2, 2], "aabb")
     new = recount(old, [None, 3, 1], ["a", None, None])
-    assert (new.rows, get_counts(new), new.missing) == ([1, 1, 1], [[0], [0]], (1,))
+    assert (new.rows, get_counts(new), new.missing) == ([1, 1, 1], [[0, 0], [0, 0]], (1, 0))
     assert stability_index(old, new) == pytest.approx(compute_naive_stability([2, 2, 0], [1, 1, 1]))
 
 
@@ -592,6 +592,42 @@ def test_woe_has_the_sign_of_the_odds_relative_to_the_overall_odds(seed):
 def test_smoothing_of_balanced_classes_adds_half_a_row_to_both_counts():
     weights = weights_of_evidence(fit_counts([(7, 0), (3, 6), (0, 4)]))
     assert weights == pytest.approx([math.log(7.5 / 0.5), math.log(3 / 6), math.log(0.5 / 4.5), 0])
+
+
+@pytest.mark.parametrize("event", [None, "bad", "good"])
+@pytest.mark.parametrize(("present", "absent"), [("good", "bad"), ("bad", "good")])
+def test_batch_with_one_class_has_a_table_without_woe(write_file, present, absent, event):
+    old = chimerge([1, 2], ["good", "bad"])
+    new = recount(old, [1, 1, 2, None, 2], [present] * 4 + [None])
+    table, is_event = build_binning_table(new, event), (event or "good") == present
+    assert [(row["row_count"], row["event_count"], row["event_rate"]) for row in table] == [
+        (count, count * is_event, is_event) for count in (2, 1, 1)
+    ]
+    assert {(row["woe"], row["iv"], row["event"]) for row in table} == {
+        (None, None, event or "good")
+    }
+    for recipe in weights_of_evidence, information_value:
+        with pytest.raises(ValueError, match=f"the class '{absent}' has no rows"):
+            recipe(new)
+    save({"x": new}, "model.json")
+    assert (load("model.json")["x"], new.rows) == (new, [2, 2, 1])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "counts"),
+    [
+        ("cc", "ace", [[0, 1, 0], [0, 1, 0]]),
+        ("ea", "ace", [[0, 0, 1], [1, 0, 0]]),
+        ("be", "abce", [[0, 1, 0, 0], [0, 0, 0, 1]]),
+        ([1, 0], [0, 1], [[0, 1], [1, 0]]),
+        (None, ["rows"], [[1], [1]]),
+    ],
+    ids=["one class", "two classes", "a new class", "another target", "unlabelled"],
+)
+def test_recount_keeps_the_fitted_classes(labels, classes, counts):
+    new = recount(chimerge([1, 2, 2], "ace"), [1, 2], labels)
+    assert (new.classes, get_counts(new)) == (list(classes), counts)
+    assert new.chi2 == [chi_square(*counts)]
 
 
 def test_small_batch_with_unchanged_proportions_is_stable():
