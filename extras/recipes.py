@@ -79,7 +79,8 @@ def build_binning_table(result: Result, event: Any = None) -> list[dict[str, Any
 
     `woe` is weights_of_evidence(result, event), `iv` sums to information_value(), and `event` holds
     the event class.  Unlabelled rows are not counted.  An index without rows has an `event_rate` of
-    None.  If a recounted batch lacks a class, every `woe` and `iv` is None.
+    None.  If a recounted batch lacks a class, every `woe` and `iv` is None.  The `range` of a
+    sentinel's interval from with_codes_apart() is that sentinel.
 
     >>> table = build_binning_table(chimerge([1, 1, 1, 2, 2, 2], [0, 0, 1, 0, 1, 1]))
     >>> print(*table[0])
@@ -108,7 +109,7 @@ def build_binning_table(result: Result, event: Any = None) -> list[dict[str, Any
             "iv": terms[index],
             "event": result.classes[event_index],
         }
-        for index, (name, counts) in enumerate(zip(result.ranges, counts_by_index))
+        for index, (name, counts) in enumerate(zip(format_ranges(result), counts_by_index))
     ]
 
 
@@ -122,6 +123,8 @@ def stability_index(old: Result, new: Result, smoothing: float = 0.5) -> float:
     >>> round(stability_index(old, recount(old, [1, 2, 2, 2])), 3)
     1.099
     """
+    check_result(old, "old")
+    check_result(new, "new")
     if not 0 <= smoothing < math.inf:
         raise ValueError(f"smoothing must be a finite non-negative number, got {smoothing!r}")
     if list(old.cuts) != list(new.cuts) or set(get_sentinels(old)) != set(get_sentinels(new)):
@@ -148,6 +151,7 @@ def recount(
     >>> [interval.counts for interval in new.intervals], new.missing, new.rows
     ([(1, 1), (0, 1)], (1, 0), [2, 2, 1])
     """
+    check_result(result)
     edges, sentinels = [-math.inf, *result.cuts, math.inf], get_sentinels(result)
     if len(values) == 0:
         raise ValueError("no data: there are no rows to count")
@@ -271,10 +275,11 @@ def round_cuts(result: Result, digits: int = 2) -> list[float]:
     >>> rounded.ranges, rounded.transform([-9])
     (['[-inf, 15000.0)', '[15000.0, 86000.0)', '[86000.0, inf)', 'missing'], [3])
     """
+    check_result(result)
     cuts = list(map(float, result.cuts))
     sentinel_bounds = set()
     for low, high in zip([-math.inf, *cuts], cuts):
-        if math.nextafter(high, -math.inf) in (low, *list_float32_representations(low)):
+        if is_sentinel_interval(low, high):
             sentinel_bounds |= {low, high}
     rounded = Context(prec=digits).create_decimal
     return sorted({cut if cut in sentinel_bounds else float(rounded(repr(cut))) for cut in cuts})
@@ -327,6 +332,7 @@ def sql_case(
     >>> sql_case(chimerge([1, 5], "ab"), "age", outputs=[-0.5, 20, 0]).splitlines()[-2:]
     [' WHEN "age" + 0 < 5 THEN -0.5e0', ' ELSE 20 END']
     """
+    check_result(result)
     name = quote_sql_identifier(column, '"' if quote is None else quote)
     [missing_index] = result.transform([None])  # transform() also validates the cuts
     literals = format_sql_outputs(outputs, missing_index + 1)
@@ -375,8 +381,10 @@ def build_estimator(results: Mapping[str, Result]) -> ChiMerge:
     if not isinstance(results, Mapping) or not results:
         raise TypeError(
             "results must be a non-empty mapping of column names to Results, got "
-            f"{type(results).__name__}"
+            f"{type(results).__name__}; an estimator has one, with each Result as results_[name]"
         )
+    for name, result in results.items():
+        check_result(result, f"results[{name!r}]")
     first, *others = [dict(result.settings) for result in results.values()]
     shared = {
         key: value for key, value in first.items() if all(s.get(key) == value for s in others)
@@ -391,6 +399,14 @@ def build_estimator(results: Mapping[str, Result]) -> ChiMerge:
 
 
 # === Helpers ===
+
+
+def check_result(result: object, parameter_name: str = "result") -> None:
+    if not isinstance(result, Result):
+        raise TypeError(
+            f"{parameter_name} must be a Result, got {type(result).__name__}; for a column of an "
+            "estimator, pass its results_[name]"
+        )
 
 
 # --- Counts and proportions ---
@@ -418,6 +434,7 @@ def compute_class_proportions(result: Result) -> list[tuple[float, float]]:
 
 
 def get_two_class_counts(result: Result) -> list[tuple[int, ...]]:
+    check_result(result)
     counts = get_counts_by_index(result)
     if len(result.classes) != 2:
         raise ValueError(f"result must have two classes, got {len(result.classes)}")
@@ -539,6 +556,24 @@ def find_sentinel_bounds(sentinel: Any, result: Result) -> tuple[Any, float]:
     # Below 2**24, a cut at the sentinel also covers an alias below it.
     lower_bound = sentinel if abs(sentinel) < 2**24 else min(equivalent)
     return lower_bound, math.nextafter(max(equivalent), math.inf)
+
+
+def is_sentinel_interval(low: Any, high: Any) -> bool:
+    """Return True if [low, high) holds only one number and its alias, as a sentinel's does."""
+    if not isinstance(high, float):
+        return False
+    highest = math.nextafter(high, -math.inf)
+    return low == high or highest in (low, *list_float32_representations(low))
+
+
+def format_ranges(result: Result) -> list[str]:
+    """Return `result.ranges`, with the interval of a sentinel shown as that sentinel."""
+    names, edges = result.ranges, [-math.inf, *result.cuts, math.inf]
+    for index, (low, high) in enumerate(zip(edges, edges[1:])):
+        if is_sentinel_interval(low, high):
+            # Either end can be the sentinel.  The other is its alias, which has more digits.
+            names[index] = min(str(low), str(math.nextafter(high, -math.inf)), key=len)
+    return names
 
 
 # --- float32 ---

@@ -739,6 +739,36 @@ def test_restored_estimator_keeps_only_shared_settings_as_parameters():
         build_estimator(merged)
 
 
+@pytest.mark.parametrize(
+    "sentinel", [-9, 0, 999.9, -99.9, 99999999, 1e20, 9.96921e36, -9.96921e36, INF, -INF]
+)
+def test_table_shows_the_interval_of_a_sentinel_as_the_sentinel(sentinel):
+    result = with_codes_apart([sentinel, 11, 12], "aab", [sentinel])
+    expected, [index] = result.ranges, result.transform([sentinel])
+    expected[index] = str(sentinel)
+    assert [row["range"] for row in build_binning_table(result)] == expected
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        weights_of_evidence,
+        information_value,
+        build_binning_table,
+        round_cuts,
+        build_estimator,
+        lambda model: build_estimator({"x0": model}),
+        lambda model: stability_index(model, model.results_["x0"]),
+        lambda model: stability_index(model.results_["x0"], model),
+        lambda model: recount(model, [1]),
+        lambda model: sql_case(model, "x"),
+    ],
+)
+def test_estimator_in_place_of_a_result_is_rejected(call):
+    with pytest.raises(TypeError, match=r"got ChiMerge; .*results_\[name\]"):
+        call(ChiMerge().fit([[1], [5]], "ab"))
+
+
 # --- Documentation and edge cases ---
 
 
