@@ -9,7 +9,7 @@ import math
 import struct
 import sys
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from copy import deepcopy
 from decimal import Context, Decimal, Inexact
 from fractions import Fraction
@@ -233,8 +233,8 @@ def group_text(texts: Sequence[Any], labels: Sequence[Any], **options: Any) -> d
     >>> group_text(jobs, [0, 0, 1, 1, 0, 1, 1], max_intervals=2)
     {'clerk': 0, 'cook': 1, 'pilot': 1}
     """
-    sentinels = list_categories(options.pop("missing_values", None))
-    categories = list_categories(texts)
+    sentinels = list_python_objects(options.pop("missing_values", None))
+    categories = list_python_objects(texts)
     # NaN objects are unequal as dict keys, so one object per repr stands for all of them.  NumPy's
     # masked constant is unhashable, and None stands for it.
     example_by_repr = {repr(text): text for text in reversed(categories)}
@@ -327,7 +327,9 @@ def sql_case(
     CAST and MySQL the last, intentionally: both would parse "age" as a string literal.
 
     With `outputs`, the expression returns outputs[i] instead of the interval index i.  Pass one
-    finite number per index, including the missing one, such as WoE or scorecard points:
+    finite number per index, including the missing one, such as WoE or scorecard points.  A pandas
+    Series must show that it is in interval order, by an index of increasing numbers or of the
+    ranges.
 
     >>> sql_case(chimerge([1, 5], "ab"), "age", outputs=[-0.5, 20, 0]).splitlines()[-2:]
     [' WHEN "age" + 0 < 5 THEN -0.5e0', ' ELSE 20 END']
@@ -335,7 +337,7 @@ def sql_case(
     check_result(result)
     name = quote_sql_identifier(column, '"' if quote is None else quote)
     [missing_index] = result.transform([None])  # transform() also validates the cuts
-    literals = format_sql_outputs(outputs, missing_index + 1)
+    literals = format_sql_outputs(range(missing_index + 1) if outputs is None else outputs, result)
     if quote == "`":
         value = name
         missing_conditions = [f"{name} <=> NULL", f"{name} > 0 AND {name} * -1e0 > 0"]
@@ -537,8 +539,8 @@ def normalize_missing_values(missing_values: Any) -> list[Any]:
     return result.settings["missing_values"] or []
 
 
-def list_categories(items: Any) -> list[Any]:
-    """Return a column of categories, or a single category, as a list of Python objects."""
+def list_python_objects(items: Any) -> list[Any]:
+    """Return a column, or a single item, as a list of Python objects."""
     if isinstance(items, str) or not isinstance(items, Iterable):
         return [items]
     return list(items.to_pylist() if hasattr(items, "to_pylist") else items)
@@ -622,11 +624,11 @@ def quote_sql_identifier(column: str, quote: str) -> str:
     return f"[{column}]"
 
 
-def format_sql_outputs(outputs: Iterable[Any] | None, index_count: int) -> list[str]:
-    """Return the SQL literal for each interval index: its item of `outputs`, or the index."""
-    if isinstance(outputs, Mapping):
-        raise TypeError("outputs must be a list in interval index order, got a mapping")
-    items = list(range(index_count) if outputs is None else outputs)
+def format_sql_outputs(outputs: Iterable[Any], result: Result) -> list[str]:
+    """Return the SQL literal of each item of `outputs`, which has one per index of `result`."""
+    check_interval_order(outputs, result)
+    outputs = list(outputs) if isinstance(outputs, Iterator) else outputs
+    items, index_count = list_python_objects(outputs), len(result.cuts) + 2
     if len(items) != index_count:
         raise ValueError(
             f"outputs must have {index_count} items, one per interval and one for missing values, "
@@ -637,7 +639,29 @@ def format_sql_outputs(outputs: Iterable[Any] | None, index_count: int) -> list[
             raise TypeError(f"each item of outputs must be a number, got {item!r}")
         if not math.isfinite(item):
             raise ValueError(f"each item of outputs must be finite, got {item!r}")
-    return [format_sql_number(int(x) if isinstance(x, Integral) else float(x)) for x in items]
+    # Iteration upcasts a float32.  An unmerged fit has each item as the decimal that it prints as.
+    unmerged = chimerge(outputs, [0] * index_count, min_intervals=index_count)
+    numbers = [unmerged.intervals[index].low for index in unmerged.transform(outputs)]
+    return [
+        format_sql_number(int(item) if isinstance(item, Integral) else float(number))
+        for item, number in zip(items, numbers)
+    ]
+
+
+def check_interval_order(outputs: Any, result: Result) -> None:
+    """Raise an error if `outputs` is unordered, or has an index that is not in interval order."""
+    if isinstance(outputs, (Mapping, Set)):
+        kind = "mapping" if isinstance(outputs, Mapping) else "set"
+        raise TypeError(f"outputs must be a list in interval index order, got a {kind}")
+    if not hasattr(outputs, "iloc"):  # only pandas has an index
+        return
+    index = list(outputs.index.get_level_values(-1))
+    is_increasing = all(isinstance(key, Real) for key in index) and index == sorted(set(index))
+    if not is_increasing and index not in (result.ranges, format_ranges(result)):
+        raise ValueError(
+            f"outputs must be in interval order, got a Series with the index {index}; sort its "
+            'table by "interval", or pass outputs.tolist() if it is in that order already'
+        )
 
 
 def format_sql_equality(number: Any) -> str:

@@ -29,6 +29,7 @@ from recipes import (
     with_codes_apart,
 )
 from test_chimerge import (
+    CONTAINERS,
     CUT_CONTAINERS,
     EDITS,
     INF,
@@ -676,7 +677,7 @@ def test_event_defaults_to_the_second_class_and_is_shown_in_the_table():
         lambda: (10, -20, True, 0),
         lambda: iter([Decimal("1.5"), Fraction(1, 4), 7, -1]),
         lambda: import_or_skip("numpy").array([-0.25, 1.5, 2, 3], "f4"),
-        lambda: import_or_skip("pandas").Series([4, 3, 2, 1], index=[3, 2, 1, 0]),
+        lambda: import_or_skip("pandas").Series([4, 3, 2, 1], index=[8, 9, 10, 11]),
     ],
 )
 def test_sql_returns_the_output_of_each_interval(engine, build_outputs):
@@ -696,11 +697,48 @@ def test_sql_returns_the_output_of_each_interval(engine, build_outputs):
         ([1, 2, None], TypeError, "a number, got None"),
         ([1, 2, "3 END; --"], TypeError, "a number, got '3"),
         ({0: 5, 1: 6, 2: 7}, TypeError, "got a mapping"),
+        ({5, 6, 7}, TypeError, "must be a list in interval index order, got a set"),
+        (frozenset([5, 6, 7]), TypeError, "got a set"),
     ],
 )
 def test_sql_rejects_invalid_outputs(outputs, error, expected_text):
     with pytest.raises(error, match=expected_text):
         sql_case(chimerge([1, 5], "ab"), "x", outputs=outputs)
+
+
+@pytest.mark.parametrize("key", ["interval", "range", ["event", "interval"]], ids=str)
+def test_series_of_outputs_must_be_in_interval_order(key):
+    result = with_codes_apart([-9, 1, 1, 5, 5, 5, 20, None], "aaaabbbb", [-9])
+    table = import_or_skip("pandas").DataFrame(build_binning_table(result))
+    expected = sql_case(result, "x", outputs=table["woe"].tolist())
+    table = table.set_index(key)
+    assert sql_case(result, "x", outputs=table["woe"]) == expected
+    for reordered in table.sort_values("woe"), table[::-1], table.iloc[[0, *range(len(table) - 1)]]:
+        with pytest.raises(ValueError, match=r"in interval order.*sort its table"):
+            sql_case(result, "x", outputs=reordered["woe"])
+
+
+def test_series_of_outputs_sorted_by_range_name_is_rejected():
+    result = chimerge([1, 5, 20], "aba")
+    outputs = import_or_skip("pandas").Series([1, 2, 3, 4], index=result.ranges).sort_index()
+    with pytest.raises(ValueError, match="in interval order"):
+        sql_case(result, "x", outputs=outputs)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_sql_writes_each_output_as_the_decimal_that_it_prints_as(container):
+    result, texts = chimerge([1, 5, 9], "aba"), ["0.7", "-0.1", "0.7", "2.0"]
+    expected = sql_case(result, "x", outputs=list(map(float, texts)))
+    assert sql_case(result, "x", outputs=CONTAINERS[container](texts)) == expected
+    assert expected.endswith("< 9 THEN -0.1e0\n ELSE 0.7e0 END")
+
+
+def test_sql_accepts_a_pyarrow_array_of_outputs_without_nulls():
+    result, build_array = chimerge([1, 5], "ab"), import_or_skip("pyarrow").array
+    expected = sql_case(result, "x", outputs=[7, -2, 0])
+    assert sql_case(result, "x", outputs=build_array([7, -2, 0])) == expected
+    with pytest.raises(TypeError, match="a number, got None"):
+        sql_case(result, "x", outputs=build_array([7, -2, None]))
 
 
 @pytest.mark.filterwarnings("error")
