@@ -472,6 +472,8 @@ def _validate_choice(value: object, choices: tuple[_ChoiceT, ...], parameter_nam
 def _validate_statistic(value: object, parameter_name: str) -> str | _ScoreFunction:
     if callable(value):
         return cast(_ScoreFunction, value)  # _resolve_statistic() validates its return values
+    if value == "custom":  # from the settings of a Result
+        raise ValueError(f"{parameter_name} was a function, which was not saved; pass it again")
     return _validate_choice(value, STATISTICS, parameter_name)
 
 
@@ -3705,12 +3707,11 @@ class _RowReader:
 
     def iter_numbered_rows(self) -> Iterator[tuple[int, _Row]]:
         """Yield (line number, row) for each non-blank row.  Much slower than reading chunks."""
-        delimiter, column_count = self.syntax.delimiter, len(self.names)
+        validate = partial(
+            _validate_row, self.syntax.delimiter, len(self.names), self.format_option
+        )
         for line_number, row in _iter_numbered_rows(self.file, self.syntax, self.line_offset):
-            yield (
-                line_number,
-                _validate_row(delimiter, column_count, self.format_option, line_number, row),
-            )
+            yield line_number, validate(line_number, row)
 
     def find_field(self, column_index: int, fields: Iterable[str]) -> tuple[str, str]:
         """Return the location and text of the first occurrence of any of `fields` in a column."""
@@ -4995,8 +4996,7 @@ def _decode_model(model: _Json) -> _Model:
         column["name"]: _drop_stale_counts(_decode_result(column, model["settings"]))
         for column in columns
     }
-    names = [name for name in results if isinstance(name, str)]
-    if not columns or len(names) != len(columns):
+    if not columns or sum(isinstance(name, str) for name in results) != len(columns):
         raise ValueError("'columns' must be non-empty, and each 'name' must be a unique string")
     table = model.get("table", {"label": None})
     label, weight, column_count = table["label"], table.get("weight"), table.get("width")

@@ -370,11 +370,15 @@ def sql_case(
 # --- Deployment ---
 
 
-def build_estimator(results: Mapping[str, Result]) -> ChiMerge:
+def build_estimator(results: Mapping[str, Result], has_feature_names: bool = True) -> ChiMerge:
     """Return a fitted ChiMerge for the results by column name that load() returns.
 
-    The names x0, x1, ... in that order mean a model fitted on an array, and any others are the
-    feature names of a frame.  The parameters are the settings that all results share.
+    The names are its feature names, so it rejects a frame with other or reordered columns, and
+    warns about an array.  For a model that was fitted on an array, pass has_feature_names=False:
+    its names x0, x1, ... do not show that, because scikit-learn gives them to frames too.
+
+    The parameters are the settings that all results share.  A function that was the `statistic` is
+    not saved, so set it again before a refit.
 
     >>> model = build_estimator({"x0": chimerge([1, 5], "ab", max_intervals=2)})
     >>> model, model.bin_edges_
@@ -394,9 +398,13 @@ def build_estimator(results: Mapping[str, Result]) -> ChiMerge:
     model = ChiMerge().set_params(**deepcopy(shared))
     model.results_ = dict(results)
     model.n_features_in_ = len(results)
-    if list(results) != [f"x{i}" for i in range(len(results))]:
+    if has_feature_names:
         numpy = sys.modules.get("numpy")
         model.feature_names_in_ = numpy.array(list(results), object) if numpy else list(results)
+    elif list(results) != [f"x{i}" for i in range(len(results))]:
+        raise ValueError(
+            f"has_feature_names=False requires the names x0, x1, ... in order, got {list(results)}"
+        )
     return model
 
 

@@ -751,7 +751,8 @@ def test_estimator_restored_from_a_model_equals_the_fitted_one(write_file, sourc
         X = library.array(X) if source == "numpy" else library.DataFrame(columns)
     fitted = ChiMerge(4, policy="all", missing_values=[3]).fit(X, IRIS_Y)
     save(fitted.results_, "model.json")
-    restored = pickle.loads(pickle.dumps(build_estimator(load("model.json"))))
+    has_names = source in ("pandas", "polars")
+    restored = pickle.loads(pickle.dumps(build_estimator(load("model.json"), has_names)))
     import_or_skip("sklearn.utils.validation").check_is_fitted(restored)
     assert restored.transform(X).tolist() == fitted.transform(X).tolist()
     assert list(restored.get_feature_names_out()) == list(fitted.get_feature_names_out())
@@ -760,9 +761,37 @@ def test_estimator_restored_from_a_model_equals_the_fitted_one(write_file, sourc
         list(fitted.n_bins_),
     )
     assert sklearn.clone(restored).fit(X, IRIS_Y).results_ == fitted.results_
-    if source in ("pandas", "polars"):
+    if has_names:
         with pytest.raises(ValueError, match="the fitted order is b, a"):
             restored.transform(X[["a", "b"]])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_restored_estimator_checks_a_frame_with_default_names(library):
+    X = import_or_skip(library).DataFrame({"x0": [1, 5], "x1": [50, 10]})
+    restored = build_estimator(ChiMerge().fit(X, "ab").results_)
+    assert restored.transform(X).tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match="the fitted order is x0, x1"):
+        restored.transform(X[["x1", "x0"]])
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        assert restored.transform(X.to_numpy()).tolist() == [[0, 1], [1, 0]]
+
+
+def test_estimator_without_feature_names_requires_the_default_names():
+    with pytest.raises(ValueError, match=r"x0, x1, ... in order, got \['age'\]"):
+        build_estimator({"age": chimerge([1, 5], "ab")}, has_feature_names=False)
+
+
+def test_refit_says_that_a_custom_statistic_was_not_saved(write_file):
+    save({"x0": chimerge([1, 5], "ab", statistic=chi_square)}, "model.json")
+    restored = build_estimator(load("model.json"), has_feature_names=False)
+    assert list(restored.transform([[7]])[0]) == [1]
+    with pytest.raises(ValueError, match="statistic was a function, which was not saved"):
+        restored.fit([[1], [3]], "ab")
+    assert restored.set_params(statistic=chi_square).fit([[1], [3]], "ab").results_["x0"].cuts == [
+        3
+    ]
 
 
 def test_restored_estimator_keeps_only_shared_settings_as_parameters():
@@ -770,7 +799,7 @@ def test_restored_estimator_keeps_only_shared_settings_as_parameters():
         chimerge([1, 5], "ab", missing_values=[-9], **options)
         for options in ({"max_intervals": 2}, {"cuts": [3]})
     )
-    model = build_estimator({"x0": merged, "x1": fixed})
+    model = build_estimator({"x0": merged, "x1": fixed}, has_feature_names=False)
     assert repr(model) == "ChiMerge(missing_values=[-9])"
     assert list(model.transform([[4, 4]])[0]) == [0, 1]
     with pytest.raises(TypeError, match="mapping of column names"):
