@@ -10,7 +10,7 @@ The steps, and their modules in kit/:
   2. Run the program on each              program.py
   3. Detect its cut format                cut_format.py
   4. Identify a variant or a known bug    diagnosis.py, confirmation.py and known_bugs.py
-  5. Audit its merge sequence             failures.py, audit.py, column.py and findings.py
+  5. Audit its merge sequence             failures.py, audit.py, column.py, record.py, findings.py
   6. Combine steps 3 to 5, and print      analysis.py and report.py
 """
 

@@ -119,7 +119,7 @@ def diagnose_bugs(
 
 def find_class_count_split(responses: list[Response], audit: AuditResult) -> ClassCountSplit | None:
     """Return the split if failures, other than ties, are the norm at some class counts only."""
-    ties = [response for response, findings in audit.evidence if findings.keys() <= {TIE}]
+    ties = [item.response for item in audit.evidence if item.is_explained_by_ties()]
     failure_counts = Counter(count_classes(r.case) for r in audit.failures if r not in ties)
     case_counts = Counter(count_classes(response.case) for response in responses)
     passing = sorted(case_counts.keys() - failure_counts.keys())
@@ -143,7 +143,7 @@ def select_example(audit: AuditResult, smallest_failure: Response) -> Evidence:
 
 def drop_explained_findings(example: Evidence, bugs: list[Diagnosis]) -> Evidence:
     """Remove a cut position finding that a sorting or initialization error explains."""
-    response, findings = example
+    findings = example.findings
     if INITIALIZATION in findings or any(diagnosis.bug in VALUE_BUGS for diagnosis in bugs):
         findings = {kind: finding for kind, finding in findings.items() if kind != CUT_POSITION}
-    return Evidence(response, findings)
+    return example._replace(findings=findings)

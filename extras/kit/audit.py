@@ -2,7 +2,7 @@
 
 The program is run for n intervals, then n - 1, and so on.  Each step is checked from the program's
 own preceding partition: the removed cut must have had the lowest exact score.  So a different
-tie-break is not a defect, and does not mask a later one.
+tie-break is not a defect, and does not mask a later one.  An AuditRecord holds which steps passed.
 """
 
 from __future__ import annotations
@@ -10,13 +10,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from functools import cache
+from typing import NamedTuple
 
 from kit import findings
 from kit.case import Case, Options, build_request, fit_case
 from kit.column import Column
-from kit.cut_format import CutFormat, Partition, compute_candidate_cuts, parse_partition
+from kit.cut_format import CutFormat, Partition, compute_candidate_cuts, is_close, parse_partition
 from kit.findings import Finding, Findings
 from kit.program import BudgetedRunner, ProgramError
+from kit.record import AuditRecord
 
 MAX_STEPWISE_VALUES = 60  # a case with more distinct values is audited by bisection
 MAX_BISECTION_ATTEMPTS = 4  # interval counts to try near the midpoint if the program crashes
@@ -24,6 +26,13 @@ MAX_BISECTION_ATTEMPTS = 4  # interval counts to try near the midpoint if the pr
 # The options that the audit supports.  It forwards the first set, and checks the second itself.
 FORWARDED_OPTIONS = {"policy", "statistic", "cuts", "weights", "missing_values", "min_intervals"}
 LIMIT_OPTIONS = {"max_intervals", "alpha", "threshold"}
+
+
+class CaseAudit(NamedTuple):
+    """The findings on one case."""
+
+    findings: Findings
+    is_verified: bool  # every merge that leads to the program's response was verified
 
 
 def can_audit(case: Case) -> bool:
@@ -37,7 +46,7 @@ def audit_case(
     response: list[float] | ProgramError,
     cut_format: CutFormat,
     budgeted_runner: BudgetedRunner,
-) -> Findings:
+) -> CaseAudit:
     """Audit the merge sequence on `case`, given the program's `response` to the case itself."""
     forwarded_options = {
         name: value for name, value in case["options"].items() if name in FORWARDED_OPTIONS
@@ -57,19 +66,27 @@ def audit_case(
         unconstrained_count = len(column.values)
 
     merge_audit = MergeAudit(case["options"], column, cut_format, request_cuts)
+    initial = merge_audit.request_initial_partition(unconstrained_count)
     final = None
     if not isinstance(response, ProgramError):
         final = merge_audit.parse_cuts(response, findings.format_limits(case["options"]))
-    reached = merge_audit.audit_merge_sequence(unconstrained_count, final)
-    if merge_audit.has_diverged:
-        return merge_audit.findings
+    reached = merge_audit.audit_merge_sequence(unconstrained_count, initial, final)
     if isinstance(response, ProgramError):
-        merge_audit.record_finding(findings.build_no_response_finding(column, reached))
-    if final is not None:
+        if not merge_audit.has_diverged:
+            merge_audit.record_finding(findings.build_no_response_finding(merge_audit.record))
+        return CaseAudit(merge_audit.findings, is_verified=False)
+    if final is not None and not merge_audit.has_diverged:
         merge_audit.audit_final_partition(reached, final)
         if finding := find_stopping_error(case, column, merge_audit.visited, final):
             merge_audit.record_finding(finding)
-    return merge_audit.findings
+    if merge_audit.has_diverged:
+        return CaseAudit(merge_audit.findings, is_verified=False)
+
+    final_count = len(cut_format.strip_edges(response)) + 1
+    unverified = merge_audit.record.list_unverified_merges(final_count)
+    if unverified and (reasons := merge_audit.record.list_unusable_runs(final_count)):
+        merge_audit.record_finding(findings.build_unverified_finding(unverified, reasons))
+    return CaseAudit(merge_audit.findings, is_verified=final is not None and not unverified)
 
 
 def find_stopping_error(
@@ -117,7 +134,10 @@ class MergeAudit:
         self.position = options.get("cuts", cut_format.position)
         self.candidate_cuts = compute_candidate_cuts(column.values, self.position)
         self.findings: Findings = {}
+        self.record = AuditRecord(len(column.values))
         self.visited: list[Partition] = []
+        # Numbers that the program returned for another cut than the one that they equal.
+        self.misplaced_cuts: set[float] = set()
         # For each partition, the limit options of a run that returned it.
         self.run_by_partition: dict[Partition, str] = {}
         self.has_diverged = False  # True once later steps are no longer informative
@@ -126,10 +146,11 @@ class MergeAudit:
     def record_finding(self, finding: Finding) -> None:
         self.findings.setdefault(finding.kind, finding)
 
-    def audit_merge_sequence(self, unconstrained_count: int, final: Partition | None) -> Partition:
-        """Request decreasing interval counts, and return the last partition that was checked."""
+    def audit_merge_sequence(
+        self, unconstrained_count: int, partition: Partition, final: Partition | None
+    ) -> Partition:
+        """Request decreasing interval counts from `partition`, and return the last one checked."""
         interval_count = unconstrained_count
-        partition = self.request_initial_partition(unconstrained_count)
         self.visited.append(partition)
         self.check_interval_per_row(unconstrained_count, partition)
         for target in self.list_interval_counts(final):
@@ -143,9 +164,10 @@ class MergeAudit:
 
     def audit_final_partition(self, reached: Partition, final: Partition) -> None:
         """Check the transition to `final` if the audited sequence did not include it."""
-        if len(final) < len(reached):  # the program crashed, or the budget is exhausted
+        if len(final) < len(reached):  # the last runs were unusable
             self.check_transition(len(reached) + 1, reached, len(final) + 1, final)
         elif final not in self.visited:  # the limit options changed the merge sequence
+            self.record.verified_counts.clear()
             self.check_transition(
                 len(self.column.values), self.column.initial_partition, len(final) + 1, final
             )
@@ -165,7 +187,7 @@ class MergeAudit:
         """Return the partition for the `cuts` of `run`, recording any cut position error."""
         cuts = self.cut_format.strip_edges(cuts)
         partition = parse_partition(cuts, self.candidate_cuts)
-        if partition is None:
+        if partition is None or not self.misplaced_cuts.isdisjoint(cuts):
             self.record_finding(findings.build_cut_position_finding(run, cuts, self.position))
             return None
         self.run_by_partition[partition] = run
@@ -180,7 +202,11 @@ class MergeAudit:
         cuts = self.request_cuts(interval_count)
         run = f"max_intervals={interval_count}"
         partition = None if cuts is None else self.parse_cuts(cuts, run)
-        if partition is not None and len(partition) + 1 > interval_count:
+        if cuts is None:
+            self.record.unanswered_counts.add(interval_count)
+        elif partition is None:
+            self.record.unparsed_counts.add(interval_count)
+        elif len(partition) + 1 > interval_count:
             self.has_stopping_error = True
             self.record_finding(findings.build_early_stop_finding(interval_count, partition))
         return partition
@@ -195,7 +221,14 @@ class MergeAudit:
         run = f"max_intervals={unconstrained_count}"
         partition = self.parse_cuts(cuts, run)
         if len(inner_cuts) == len(initial_partition) and inner_cuts == sorted(inner_cuts):
-            return initial_partition  # even if the cuts are rounded or misplaced
+            # Nothing merged, even if the cuts are rounded.  But a cut of 1.26 that is returned as
+            # 1.3 must not be taken for the cut at 1.3.
+            self.misplaced_cuts = {
+                cut
+                for cut, expected in zip(inner_cuts, self.candidate_cuts)
+                if not is_close(expected, cut)
+            }
+            return initial_partition
         if partition is None or not self.column.is_reachable(initial_partition, partition):
             self.has_diverged = True
             self.record_finding(
@@ -233,6 +266,7 @@ class MergeAudit:
         stop_offset = 1 if self.has_stopping_error else 0
         interval_count = min(interval_count, len(before) + 1 + stop_offset)
         if not set(after) <= set(before):
+            self.record.verified_counts.clear()  # the verified merges did not lead to `after`
             self.record_finding(findings.build_reappearing_cut_finding(target))
         elif interval_count - target <= 1 or len(before) - len(after) == 1:
             self.check_round(before, after)
@@ -250,10 +284,14 @@ class MergeAudit:
         wrong = [cut for cut in removed if scores[cut] != lowest]
         policy = self.options["policy"]
         expected = tied[:1] if policy == "first" else tied
+        if not wrong:
+            self.record.verified_counts.update(range(len(after) + 2, len(before) + 2))
         if wrong and self.is_one_round(before, after):
             self.has_diverged = True
             self.record_finding(
-                findings.build_wrong_merge_finding(run, self.column, before, wrong[0], tied[0])
+                findings.build_wrong_merge_finding(
+                    run, self.column, before, wrong[0], tied[0], self.record
+                )
             )
         elif wrong:
             self.has_stopping_error = True
@@ -282,7 +320,10 @@ class MergeAudit:
     def check_range(
         self, interval_count: int, before: Partition, target: int, after: Partition
     ) -> None:
-        """Accept a multi-merge transition if correct merges reproduce it; otherwise bisect it."""
+        """Bisect a transition of several rounds, unless correct merges reproduce it.
+
+        Only the single rounds that the bisection reaches are verified.
+        """
         if self.column.is_reachable(before, after):
             return
         center = (interval_count + target) // 2
@@ -292,4 +333,3 @@ class MergeAudit:
                 self.check_transition(interval_count, before, middle, between)
                 self.check_transition(middle, between, target, after)
                 return
-        self.record_finding(findings.build_unaudited_range_finding(target, interval_count))

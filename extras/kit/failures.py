@@ -45,6 +45,10 @@ class Evidence(NamedTuple):
 
     response: Response
     findings: Findings
+    is_verified: bool = False  # every merge that leads to the response was verified
+
+    def is_explained_by_ties(self) -> bool:
+        return self.is_verified and self.findings.keys() == {TIE}
 
     def get_score_gap(self) -> float:
         return max((finding.score_gap for finding in self.findings.values()), default=0)
@@ -96,7 +100,7 @@ def audit_with_best_statistic(
     best = audit_with_statistic(preferred, responses, cut_format, runner)
     if not best.get_kinds() & DEFECTS:
         return best
-    (case, output), findings = best.find_highest_severity()
+    (case, output), findings, _ = best.find_highest_severity()
     for statistic in AUDITED_STATISTICS:
         # Re-audit the case with the defect first, which takes few new runs.
         response = Response(override_statistic(case, statistic), output)
@@ -134,9 +138,10 @@ def audit_failures(
     for failure in sorted(auditable, key=lambda failure: failure.cuts is None):
         if isinstance(failure.output, ProgramTimeout):
             findings = {INCOMPLETE: Finding(INCOMPLETE, "The program timed out on this case.")}
+            is_verified = False
         else:
-            findings = audit.audit_case(failure.case, failure.output, cut_format, budgeted_runner)
-        evidence.append(Evidence(failure, findings))
+            findings, is_verified = audit.audit_case(*failure, cut_format, budgeted_runner)
+        evidence.append(Evidence(failure, findings, is_verified))
         fatal_count += bool(findings.keys() & FATAL)
         is_clear = INITIALIZATION in findings or evidence[-1].get_score_gap() >= CLEAR_SCORE_GAP
         if is_clear or fatal_count == MAX_FATAL_CASES or budgeted_runner.is_exhausted():
@@ -150,13 +155,13 @@ def audit_subsamples(
     """Search for a defect in a subsample of each column that was too long to audit completely."""
     too_long = [
         case
-        for (case, _), findings in evidence
+        for (case, _), findings, _ in evidence
         if INCOMPLETE in findings and count_distinct_values(case) > audit.MAX_STEPWISE_VALUES
     ]
     budgeted_runner = BudgetedRunner(runner, SUBSAMPLE_SECONDS)
     for case in map(subsample_case, too_long):
         if (cuts := budgeted_runner.request_cuts(build_request(case))) is not None:
-            findings = audit.audit_case(case, cuts, cut_format, budgeted_runner)
+            findings, _ = audit.audit_case(case, cuts, cut_format, budgeted_runner)
             if findings.keys() - {TIE, INCOMPLETE}:
                 return [Evidence(Response(case, cuts), findings)]
     return []

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from kit.column import Column
 from kit.cut_format import CUT_POSITIONS, Partition
+from kit.record import AuditRecord, format_spans
 
 # The kinds of finding, which are also their headings in the report, in decreasing severity.
 WRONG_MERGE = "First wrong merge"
+LATER_WRONG_MERGE = "Wrong merge"  # an earlier merge was not verified, so it may not be the first
 INITIALIZATION = "Initialization or post-processing error"
 STOPPING = "Stopping error"
 COUNTING_OR_STOPPING = "Counting or stopping error"
@@ -19,6 +21,7 @@ AT_THRESHOLD = "Score equal to the threshold"
 TIE = "Tie"
 KINDS = [
     WRONG_MERGE,
+    LATER_WRONG_MERGE,
     INITIALIZATION,
     STOPPING,
     COUNTING_OR_STOPPING,
@@ -27,7 +30,7 @@ KINDS = [
     AT_THRESHOLD,
     TIE,
 ]
-FATAL = {WRONG_MERGE, INITIALIZATION}  # the audit of a case stops at these findings
+FATAL = {WRONG_MERGE, LATER_WRONG_MERGE, INITIALIZATION}  # these end the audit of a case
 DEFECTS = FATAL | {STOPPING, COUNTING_OR_STOPPING}
 
 # A wrong merge with a smaller score difference than this looks like a rounding error.
@@ -89,7 +92,12 @@ def build_interval_per_row_finding(sufficient_count: int, unconstrained_count: i
 
 
 def build_wrong_merge_finding(
-    run: str, column: Column, before: Partition, actual_cut: int, expected_cut: int
+    run: str,
+    column: Column,
+    before: Partition,
+    actual_cut: int,
+    expected_cut: int,
+    record: AuditRecord,
 ) -> Finding:
     scores = column.compute_scores(before)
     number = get_merge_number(column, before)
@@ -101,6 +109,10 @@ def build_wrong_merge_finding(
     ]
     if (gap := float(scores[actual_cut] - scores[expected_cut])) < 0.0001:
         lines.append(f"  The scores differ by {gap:.1e}: they are close, but do not tie.")
+    if unverified := record.list_unverified_merges(len(before) + 1):
+        lines.append(
+            f"  It may not be the first.  Merges not verified: {format_spans(unverified)}."
+        )
     counting = "the counting" if number == 1 else "the counting, and how a merge adds counts"
     scoring = "the formula" if number == 1 else "the formula, and the rescoring after a merge"
     lines += [
@@ -109,7 +121,7 @@ def build_wrong_merge_finding(
         f"If the scores differ, check {scoring}.",
         "If both match, check how the lowest pair is selected.",
     ]
-    return Finding(WRONG_MERGE, "\n".join(lines), gap)
+    return Finding(LATER_WRONG_MERGE if unverified else WRONG_MERGE, "\n".join(lines), gap)
 
 
 def build_multiple_merge_finding(
@@ -221,18 +233,16 @@ def build_reappearing_cut_finding(interval_count: int) -> Finding:
 # --- Incomplete audits ---
 
 
-def build_no_response_finding(column: Column, reached: Partition) -> Finding:
-    merge_count = get_merge_number(column, reached) - 1
-    return Finding(
-        INCOMPLETE, f"The program crashed on this case.  {merge_count} merges were audited."
-    )
-
-
-def build_unaudited_range_finding(min_intervals: int, max_intervals: int) -> Finding:
+def build_no_response_finding(record: AuditRecord) -> Finding:
     return Finding(
         INCOMPLETE,
-        f"No response was obtained for max_intervals between {min_intervals} and {max_intervals}.",
+        f"The program crashed on this case.  {len(record.verified_counts)} merges were verified.",
     )
+
+
+def build_unverified_finding(unverified: list[int], reasons: list[str]) -> Finding:
+    sentences = [f"Merges not verified: {format_spans(unverified)}.", *reasons]
+    return Finding(INCOMPLETE, "  ".join(sentences))
 
 
 # --- Formatting ---

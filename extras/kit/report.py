@@ -13,7 +13,7 @@ from kit.analysis import MAX_DIAGNOSED_VALUES, Report
 from kit.case import Case, build_request, count_distinct_values, fit_case
 from kit.cut_format import CutFormat, describe_cut_format
 from kit.failures import AuditResult, Evidence
-from kit.findings import COUNTING_OR_STOPPING, FATAL, INCOMPLETE, KINDS, TIE
+from kit.findings import COUNTING_OR_STOPPING, FATAL, KINDS
 from kit.known_bugs import KNOWN_BUGS
 from kit.program import ProgramTimeout, Response, truncate_middle
 
@@ -117,15 +117,17 @@ def format_bugs(report: Report) -> Iterator[str]:
 
 def format_audit(audit: AuditResult) -> Iterator[str]:
     """Yield a statement of which defects the audit ruled out, if any."""
-    audited_count = sum(INCOMPLETE not in item.findings for item in audit.evidence)
-    if not audited_count or audit.get_kinds() & {*FATAL, COUNTING_OR_STOPPING}:
+    if not audit.evidence or audit.get_kinds() & {*FATAL, COUNTING_OR_STOPPING}:
         return
-    if audited_count < len(audit.failures):
+    verified_count = sum(item.is_verified for item in audit.evidence)
+    if not verified_count:
+        yield "No failing case was fully audited, so a wrong merge is not ruled out."
+    elif verified_count < len(audit.failures):
         yield (
-            f"The audit found no wrong merge in {audited_count} of the failing cases.  "
-            f"The other {len(audit.failures) - audited_count} were not fully audited."
+            f"The audit found no wrong merge in {verified_count} of the failing cases.  "
+            f"The other {len(audit.failures) - verified_count} were not fully audited."
         )
-    elif audit.get_kinds() <= {TIE}:
+    elif all(item.is_explained_by_ties() for item in audit.evidence):
         yield "Exact ties explain every failure: on these cases, only rounding or policy differs."
     else:
         yield "The audit found no wrong merge."
@@ -133,7 +135,7 @@ def format_audit(audit: AuditResult) -> Iterator[str]:
 
 def format_example(example: Evidence, cut_format: CutFormat) -> Iterator[str]:
     """Yield the findings, case and cuts.  The case name is omitted: it may imply a wrong bug."""
-    response, findings = example
+    response, findings, _ = example
     case = response.case
     for kind in KINDS:
         if kind in findings:

@@ -28,6 +28,7 @@ from kit.cut_format import (
 from kit.diagnosis import simulate_case
 from kit.known_bugs import KNOWN_BUGS, simulate_bug
 from kit.program import BudgetedRunner, ProgramError, ProgramTimeout
+from kit.record import format_spans
 from test_chimerge import IRIS, find_readme_block, import_or_skip
 
 BASIC_CASES = [
@@ -617,17 +618,17 @@ def test_long_column_needs_few_runs(run_kit, statistic):
 
     assert (
         collect_kinds(run_kit(run_case, cases=build_long_column_cases(1000)))[0]
-        == findings.WRONG_MERGE
+        == findings.LATER_WRONG_MERGE
     )
     assert next(runs) < 60
 
 
 @pytest.mark.parametrize("interval_count", [70, 71])
 @audit_only
-def test_bisection_finds_the_first_wrong_merge_despite_a_stop_offset(run_kit, interval_count):
+def test_bisection_finds_the_same_wrong_merge_despite_a_stop_offset(run_kit, interval_count):
     on_time, late = (
         re.search(
-            "First wrong merge.*",
+            "(?m)^Wrong merge.*",
             run_kit(build_buggy_runner(*bugs), cases=build_long_column_cases(interval_count)),
         )[0]
         for bugs in (["not squared"], ["not squared", "stops late"])
@@ -662,6 +663,75 @@ def test_no_merge_is_inferred_after_the_deadline(run_kit, monkeypatch):
     assert collect_kinds(out) == [findings.INCOMPLETE]
 
 
+def list_wrong_merges(case, bugs):
+    """Return the numbers of the wrong merges in the program's own log."""
+    log, numbers = [], []
+    run_student_program(case, bugs, log)
+    for number, (lows, removed) in enumerate(log, 1):
+        partition = chimerge(case["values"], case["labels"], cuts=lows[1:])
+        if partition.chi2[partition.cuts.index(removed)] > min(partition.chi2):
+            numbers.append(number)
+    return numbers
+
+
+@pytest.mark.parametrize("obstacle", ["rounded cuts", "crashes", "bisection"])
+@pytest.mark.parametrize("seed", range(30))
+@audit_only
+def test_report_claims_only_what_the_program_log_confirms(capsys, monkeypatch, seed, obstacle):
+    rng = random.Random(seed)
+    bugs = [rng.choice(["integer division", "last pair skipped", "rounded", "rightmost"])]
+    numbers = rng.sample([*range(20), *(n / 100 for n in range(2000, 2060, 7))], 20)
+    rows = [(rng.choice(numbers), rng.randrange(3)) for _ in range(80)]
+    case = build_case("x", rows, {"policy": "first", "max_intervals": 4})
+    crashing_counts = rng.sample(range(5, 20), 4) if obstacle == "crashes" else []
+    if obstacle == "bisection":
+        monkeypatch.setattr(audit, "MAX_STEPWISE_VALUES", 5)
+
+    def run_case(request):
+        if (
+            request["values"] == case["values"]
+            and request["options"]["max_intervals"] in crashing_counts
+        ):
+            raise ProgramError("exit status 1")
+        cuts = run_student_program(request, bugs)
+        return [round(cut, 1) for cut in cuts] if obstacle == "rounded cuts" else cuts
+
+    print_report(run_cases([case], run_case), 1, run_case)
+    out, wrong_merges = capsys.readouterr().out, list_wrong_merges(case, bugs)
+    for heading, number in re.findall(r"(?m)^(First wrong|Wrong) merge: number (\d+)", out):
+        assert int(number) in (wrong_merges[:1] if heading == "First wrong" else wrong_merges)
+    if re.search("found no wrong merge|Exact ties explain", out) and "--statistic" not in out:
+        assert not wrong_merges
+    assert obstacle == "crashes" or "No response" not in out
+
+
+@pytest.mark.parametrize(("column", "bug"), [(2, "last pair skipped"), (3, "integer division")])
+@audit_only
+def test_unparsed_steps_are_reported_as_not_verified(run_kit, column, bug):
+    def run_case(case):
+        return [round(cut, 1) for cut in run_student_program(case, [bug, "midpoint"])]
+
+    cases = [c for c in build_table_cases(str(IRIS), None, 6) if c["column"] == f"col{column}"]
+    out = run_kit(run_case, cases=cases)
+    assert re.search("Merges not verified: 1 to", out)
+    assert not re.search("First wrong|found no wrong|No response", out)
+
+
+def test_rounded_cut_that_equals_another_value_is_not_taken_for_it():
+    rows = [(1, 0), (1.26, 1), (1.3, 1), (2, 0)] * 3
+    case = build_case("x", rows, {"policy": "first", "max_intervals": 3})
+
+    def run_case(request):
+        return [round(cut, 1) for cut in run_student_program(request)]
+
+    case_audit = audit.audit_case(case, run_case(case), CutFormat(), BudgetedRunner(run_case, 60))
+    assert set(case_audit.findings) == {findings.CUT_POSITION, findings.INCOMPLETE}
+
+
+def test_spans_join_only_consecutive_numbers():
+    assert format_spans({9, 1, 2, 3, 7, 10}) == "1 to 3, 7, 9 to 10"
+
+
 def test_float_midpoint_is_a_cut_position_error(run_kit):
     cases = [case for case in load_cases() if case["name"].startswith("float-midpoint")]
     out = run_kit(
@@ -679,9 +749,8 @@ def test_reappearing_cut_is_a_cut_position_error():
     budgeted_runner = BudgetedRunner(
         lambda request: responses[request["options"]["max_intervals"]], 60
     )
-    assert list(audit.audit_case(case, [2], CutFormat(), budgeted_runner)) == [
-        findings.CUT_POSITION
-    ]
+    case_audit = audit.audit_case(case, [2], CutFormat(), budgeted_runner)
+    assert (list(case_audit.findings), case_audit.is_verified) == ([findings.CUT_POSITION], False)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -695,8 +764,10 @@ def test_unobserved_tie_breaking_is_not_a_wrong_merge(seed):
             raise ProgramError("exit status 1")
         return run_student_program(request, ["rightmost"])
 
-    assert findings.WRONG_MERGE not in audit.audit_case(
-        case, run_case(case), CutFormat(), BudgetedRunner(run_case, 60)
+    case_audit = audit.audit_case(case, run_case(case), CutFormat(), BudgetedRunner(run_case, 60))
+    assert (list(case_audit.findings), case_audit.is_verified) == ([findings.INCOMPLETE], False)
+    assert case_audit.findings[findings.INCOMPLETE].message == (
+        "Merges not verified: 1 to 25.  No response was obtained for max_intervals 6 to 29."
     )
 
 
