@@ -15,7 +15,14 @@ from typing import NamedTuple
 from kit import findings
 from kit.case import Case, Options, build_request, fit_case
 from kit.column import Column
-from kit.cut_format import CutFormat, Partition, compute_candidate_cuts, is_close, parse_partition
+from kit.cut_format import (
+    CutFormat,
+    Partition,
+    compute_candidate_cuts,
+    is_close,
+    parse_partition,
+    resolve_float32_aliases,
+)
 from kit.findings import Finding, Findings
 from kit.program import BudgetedRunner, ProgramError
 from kit.record import AuditRecord
@@ -183,9 +190,13 @@ class MergeAudit:
             return range(value_count, min_intervals - 1, -1)
         return sorted({value_count, options.get("max_intervals") or min_intervals}, reverse=True)
 
+    def get_inner_cuts(self, cuts: list[float]) -> list[float]:
+        """Return `cuts` without their outer edges, and with float32 aliases resolved."""
+        return resolve_float32_aliases(self.cut_format.strip_edges(cuts), self.candidate_cuts)
+
     def parse_cuts(self, cuts: list[float], run: str) -> Partition | None:
         """Return the partition for the `cuts` of `run`, recording any cut position error."""
-        cuts = self.cut_format.strip_edges(cuts)
+        cuts = self.get_inner_cuts(cuts)
         partition = parse_partition(cuts, self.candidate_cuts)
         if partition is None or not self.misplaced_cuts.isdisjoint(cuts):
             self.record_finding(findings.build_cut_position_finding(run, cuts, self.position))
@@ -217,7 +228,7 @@ class MergeAudit:
         cuts = self.request_cuts(unconstrained_count)
         if cuts is None:
             return initial_partition
-        inner_cuts = self.cut_format.strip_edges(cuts)
+        inner_cuts = self.get_inner_cuts(cuts)
         run = f"max_intervals={unconstrained_count}"
         partition = self.parse_cuts(cuts, run)
         if len(inner_cuts) == len(initial_partition) and inner_cuts == sorted(inner_cuts):

@@ -7,7 +7,9 @@ response it explains, so detection tolerates a buggy program that gets some prob
 from __future__ import annotations
 
 import math
+from array import array
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from itertools import product, starmap
@@ -108,13 +110,32 @@ class CutFormat(NamedTuple):
 
     def normalize_cuts(self, case: Request, cuts: list[float]) -> list[float] | None:
         """Convert `cuts` to the reference format.  Return None if they are not in this format."""
-        values = get_distinct_values(case)
-        cuts = self.strip_edges(cuts)
         # An explicit option overrides the format.
-        if self.position == "lower" or "cuts" in case["options"]:
+        position = case["options"].get("cuts", self.position)
+        cuts = self.strip_edges(cuts)
+        if isinstance(position, list):
+            return resolve_float32_aliases(cuts, position)
+        values = get_distinct_values(case)
+        candidate_cuts = compute_candidate_cuts(values, position)
+        cuts = resolve_float32_aliases(cuts, candidate_cuts)
+        if position == "lower" or "cuts" in case["options"]:
             return cuts
-        partition = parse_partition(cuts, compute_candidate_cuts(values, self.position))
+        partition = parse_partition(cuts, candidate_cuts)
         return None if partition is None else [values[start] for start in partition]
+
+
+def resolve_float32_aliases(cuts: list[float], candidate_cuts: list[float]) -> list[float]:
+    """Replace each cut that is exactly one candidate in float32, such as 5.099999904632568 for 5.1.
+
+    As in the library, a candidate has no alias unless it is below 2**24 in magnitude.
+    """
+    candidates_by_alias = defaultdict(list)
+    for candidate in candidate_cuts:
+        alias = array("f", [candidate])[0] if abs(candidate) < 2**24 else candidate
+        candidates_by_alias[alias].append(candidate)
+    return [
+        candidates_by_alias[cut][0] if len(candidates_by_alias[cut]) == 1 else cut for cut in cuts
+    ]
 
 
 def parse_partition(cuts: list[float], candidate_cuts: list[float]) -> Partition | None:

@@ -23,13 +23,14 @@ from kit.cut_format import (
     build_probes,
     detect_cut_format,
     parse_partition,
+    resolve_float32_aliases,
     run_probes,
 )
 from kit.diagnosis import simulate_case
 from kit.known_bugs import KNOWN_BUGS, simulate_bug
 from kit.program import BudgetedRunner, ProgramError, ProgramTimeout
 from kit.record import format_spans
-from test_chimerge import IRIS, find_readme_block, import_or_skip
+from test_chimerge import IRIS, find_readme_block, import_or_skip, round_to_float32
 
 BASIC_CASES = [
     case for case in load_cases() if get_required_features(case) == {"policy", "max_intervals"}
@@ -715,6 +716,35 @@ def test_unparsed_steps_are_reported_as_not_verified(run_kit, column, bug):
     out = run_kit(run_case, cases=cases)
     assert re.search("Merges not verified: 1 to", out)
     assert not re.search("First wrong|found no wrong|No response", out)
+
+
+@pytest.mark.parametrize("position", ["lower", "below", "midpoint"])
+@pytest.mark.parametrize("bug", ["integer division", "last pair skipped", "rightmost"])
+@audit_only
+def test_float32_cuts_get_the_same_findings_as_exact_ones(run_kit, bug, position):
+    def run_case(case):
+        return list(map(round_to_float32, run_student_program(case, [bug, position])))
+
+    cases = build_table_cases(str(IRIS), None, 9)
+    expected, actual = (
+        run_kit(runner, cases=cases).partition("\nActual: ")[0]
+        for runner in (build_buggy_runner(bug, position), run_case)
+    )
+    assert actual == expected
+
+
+@pytest.mark.parametrize(
+    ("cut", "candidate_cuts", "expected"),
+    [
+        (round_to_float32(5.1), [5, 5.1], 5.1),
+        (round_to_float32(5.1), [5.1, 5.1000000001], round_to_float32(5.1)),
+        (5.0999999, [5.1], 5.0999999),
+        (2.0**24, [2**24 + 1], 2**24),
+    ],
+    ids=["alias", "two candidates", "merely close", "large integer"],
+)
+def test_only_an_unambiguous_float32_alias_is_resolved(cut, candidate_cuts, expected):
+    assert resolve_float32_aliases([cut], candidate_cuts) == [expected]
 
 
 def test_rounded_cut_that_equals_another_value_is_not_taken_for_it():
