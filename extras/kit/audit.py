@@ -73,11 +73,11 @@ def audit_case(
         unconstrained_count = len(column.values)
 
     merge_audit = MergeAudit(case["options"], column, cut_format, request_cuts)
-    initial = merge_audit.request_initial_partition(unconstrained_count)
+    merge_audit.check_initial_partition(unconstrained_count)
     final = None
     if not isinstance(response, ProgramError):
         final = merge_audit.parse_cuts(response, findings.format_limits(case["options"]))
-    reached = merge_audit.audit_merge_sequence(unconstrained_count, initial, final)
+    reached = merge_audit.audit_merge_sequence(unconstrained_count, final)
     if isinstance(response, ProgramError):
         if not merge_audit.has_diverged:
             merge_audit.record_finding(findings.build_no_response_finding(merge_audit.record))
@@ -153,13 +153,11 @@ class MergeAudit:
     def record_finding(self, finding: Finding) -> None:
         self.findings.setdefault(finding.kind, finding)
 
-    def audit_merge_sequence(
-        self, unconstrained_count: int, partition: Partition, final: Partition | None
-    ) -> Partition:
-        """Request decreasing interval counts from `partition`, and return the last one checked."""
-        interval_count = unconstrained_count
+    def audit_merge_sequence(self, unconstrained_count: int, final: Partition | None) -> Partition:
+        """Request decreasing interval counts, and return the last partition that was checked."""
+        interval_count, partition = unconstrained_count, self.column.initial_partition
         self.visited.append(partition)
-        self.check_interval_per_row(unconstrained_count, partition)
+        self.check_interval_per_row(unconstrained_count)
         for target in self.list_interval_counts(final):
             if self.has_diverged:
                 break
@@ -222,16 +220,15 @@ class MergeAudit:
             self.record_finding(findings.build_early_stop_finding(interval_count, partition))
         return partition
 
-    def request_initial_partition(self, unconstrained_count: int) -> Partition:
-        """Return the partition for a non-binding max_intervals, which should be unmerged."""
-        initial_partition = self.column.initial_partition
+    def check_initial_partition(self, unconstrained_count: int) -> None:
+        """Check that a non-binding max_intervals gives one interval per distinct value."""
         cuts = self.request_cuts(unconstrained_count)
         if cuts is None:
-            return initial_partition
+            return
         inner_cuts = self.get_inner_cuts(cuts)
         run = f"max_intervals={unconstrained_count}"
-        partition = self.parse_cuts(cuts, run)
-        if len(inner_cuts) == len(initial_partition) and inner_cuts == sorted(inner_cuts):
+        self.parse_cuts(cuts, run)  # records any cut position error
+        if len(inner_cuts) == len(self.candidate_cuts) and inner_cuts == sorted(inner_cuts):
             # Nothing merged, even if the cuts are rounded.  But a cut of 1.26 that is returned as
             # 1.3 must not be taken for the cut at 1.3.
             self.misplaced_cuts = {
@@ -239,25 +236,18 @@ class MergeAudit:
                 for cut, expected in zip(inner_cuts, self.candidate_cuts)
                 if not is_close(expected, cut)
             }
-            return initial_partition
-        if partition is None or not self.column.is_reachable(initial_partition, partition):
+        else:
             self.has_diverged = True
             self.record_finding(
                 findings.build_initialization_finding(run, inner_cuts, self.candidate_cuts)
             )
-            return initial_partition
-        self.has_stopping_error = True
-        self.record_finding(
-            findings.build_late_stop_finding(unconstrained_count, initial_partition, partition)
-        )
-        return partition
 
-    def check_interval_per_row(self, unconstrained_count: int, initial: Partition) -> None:
+    def check_interval_per_row(self, unconstrained_count: int) -> None:
         """Detect a program that starts with one interval per row, but deduplicates its cuts."""
         sufficient_count = len(self.column.values) + 1
-        if sufficient_count >= unconstrained_count:
+        if self.has_diverged or sufficient_count >= unconstrained_count:
             return
-        if self.request_partition(sufficient_count) not in (None, initial):
+        if self.request_partition(sufficient_count) not in (None, self.column.initial_partition):
             self.has_diverged = True
             self.record_finding(
                 findings.build_interval_per_row_finding(sufficient_count, unconstrained_count)

@@ -96,17 +96,16 @@ class CutFormat(NamedTuple):
             cuts = cuts[:-1]
         return cuts
 
-    def format_expected_cuts(self, case: Case, actual_cuts: list[float]) -> list[float]:
-        """Return the expected cuts in this format, with the outer edges of `actual_cuts`."""
+    def format_expected_cuts(self, case: Case) -> str:
+        """Format the cuts of the reference at this position.  Outer edges vary by program."""
         result = fit_case(case)
         cuts = (
             result.cuts
             if "cuts" in case["options"]
             else compute_cuts(result.intervals, self.position)
         )
-        lower_edge = actual_cuts[:1] if self.has_lower_edge else []
-        upper_edge = actual_cuts[-1:] if self.has_upper_edge else []
-        return lower_edge + cuts + upper_edge
+        has_edges = self.has_lower_edge or self.has_upper_edge
+        return f"{cuts}, without the outer edges" if has_edges else str(cuts)
 
     def normalize_cuts(self, case: Request, cuts: list[float]) -> list[float] | None:
         """Convert `cuts` to the reference format.  Return None if they are not in this format."""

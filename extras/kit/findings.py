@@ -68,8 +68,8 @@ def build_initialization_finding(
         hint = INTERVAL_PER_VALUE_HINT
     else:
         hint = (
-            "Check how values are parsed and counted, any built-in limit or pre-binning, and any "
-            "post-processing that merges adjacent intervals."
+            "Check how values are parsed, rounded and counted, any built-in limit, threshold or "
+            "pre-binning, and any post-processing that merges adjacent intervals."
         )
     return Finding(
         INITIALIZATION,

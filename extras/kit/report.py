@@ -141,7 +141,7 @@ def format_example(example: Evidence, cut_format: CutFormat) -> Iterator[str]:
         if kind in findings:
             yield f"\n{kind}: {findings[kind].message}"
     yield "\n" + format_case("Failing case" if findings else "Smallest failing case", case)
-    yield f"Expected cuts: {cut_format.format_expected_cuts(case, response.cuts or [])}"
+    yield f"Expected cuts: {cut_format.format_expected_cuts(case)}"
     yield f"Actual: {format_output(response)}"
     yield "\nExpected result:"
     yield str(fit_case(case, trace=count_distinct_values(case) <= MAX_TRACED_VALUES))

@@ -146,6 +146,11 @@ def collect_kinds(out):
     return [kind for kind in findings.KINDS if f"\n{kind}: " in out]
 
 
+def fit_shown_case(out):
+    case = json.loads(re.search(r'{"values.*', out)[0])
+    return chimerge(case["values"], case["labels"], **case["options"])
+
+
 MERGING_BUGS = [
     "highest",
     "off by one",
@@ -427,9 +432,17 @@ def test_totals_and_expected_cuts_use_the_detected_cut_format(run_kit):
     passed, failed = re.match(r"(\d+) passed, (\d+) failed", plain).groups()
     assert out.startswith("0 passed")
     assert f"used below, {passed} passed and {failed} failed." in out
-    case = json.loads(re.search(r'{"values.*', out)[0])
-    intervals = chimerge(case["values"], case["labels"], **case["options"]).intervals
-    assert f"Expected cuts: {[*(i.high for i in intervals[:-1]), math.inf]}\n" in out
+    intervals = fit_shown_case(out).intervals
+    assert f"Expected cuts: {[i.high for i in intervals[:-1]]}, without the outer edges\n" in out
+
+
+@audit_only
+def test_expected_cuts_never_include_an_edge_of_the_program(run_kit):
+    def run_case(case):
+        return [min(case["values"], key=str), *simulate_bug("text-order", **case).cuts]
+
+    out = run_kit(run_case)
+    assert f"Expected cuts: {fit_shown_case(out).cuts}, without the outer edges\n" in out
 
 
 @pytest.mark.parametrize("cut_format", [[], ["lower edge", "upper edge"]])
@@ -476,7 +489,21 @@ def test_merges_not_observed_individually_are_not_reported_as_wrong(run_kit, pol
     def run_case(case):  # the program has a hard-coded threshold
         return chimerge(case["values"], case["labels"], threshold=2, **case["options"]).cuts
 
-    assert collect_kinds(run_kit(run_case, policy))[0] == findings.STOPPING
+    out = run_kit(run_case, policy)
+    assert (collect_kinds(out), "built-in limit, threshold" in out) == (
+        [findings.INITIALIZATION],
+        True,
+    )
+
+
+@pytest.mark.parametrize("policy", ["first", "all"])
+@audit_only
+def test_rounded_input_is_an_initialization_error(run_kit, policy):
+    def run_case(case):
+        return run_student_program({**case, "values": [round(v, 1) for v in case["values"]]})
+
+    out = run_kit(run_case, policy)
+    assert (collect_kinds(out), "parsed, rounded" in out) == ([findings.INITIALIZATION], True)
 
 
 def test_round_of_near_ties_is_shown_with_both_scores(run_kit):
