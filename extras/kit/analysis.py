@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from kit.case import count_classes, count_distinct_values
-from kit.confirmation import Diagnosis, verify_bug
+from kit.case import count_classes, count_distinct_values, get_assumed_statistic
+from kit.confirmation import Diagnosis, confirm_hypothesis, is_contradicted
 from kit.cut_format import CutFormat, ProbeResponse, detect_cut_format, run_probes
-from kit.diagnosis import Observation, find_matching_bugs, find_matching_variants
+from kit.diagnosis import (
+    MAX_SIMULATED_VALUES,
+    Hypothesis,
+    Observation,
+    find_matching_bugs,
+    find_matching_variants,
+)
 from kit.failures import (
     AUDIT_SECONDS,
     COMMON_CLASS_COUNT,
@@ -18,9 +24,8 @@ from kit.failures import (
     find_failures,
 )
 from kit.findings import CUT_POSITION, INITIALIZATION, TIE
-from kit.program import BudgetedRunner, Response, Runner, cache_responses
+from kit.program import BudgetedRunner, CachingRunner, Response, Runner
 
-MAX_DIAGNOSED_VALUES = 200  # simulating a bug takes quadratic time
 # These bugs change the values or their order, and so move cuts without any error in placing them.
 VALUE_BUGS = {"text-order", "truncated", "sign-dropped", "missing-as-zero"}
 
@@ -35,7 +40,7 @@ class Report(NamedTuple):
     cut_format: CutFormat  # the detected format if it is lossless, and otherwise the declared one
     failures: list[Response]  # the responses that fail under `cut_format`
     has_wrong_cuts: bool  # False if every failure is a crash or a timeout
-    variants: list[str]  # the flags of each published variant that reproduces all cuts
+    variants: list[Diagnosis]  # each published variant that reproduces all cuts
     bugs: list[Diagnosis]
     supports_max_intervals: bool
     audit: AuditResult
@@ -52,7 +57,7 @@ class ClassCountSplit(NamedTuple):
 
 def build_report(responses: list[Response], runner: Runner, position: str = "lower") -> Report:
     """Detect the cut format, diagnose and audit.  `runner` reruns the program."""
-    cases = [response.case for response in responses]
+    cases, runner = [response.case for response in responses], CachingRunner(runner)
     probe_responses = run_probes(cases, BudgetedRunner(runner, AUDIT_SECONDS).request_cuts)
     declared_format, detected_format = CutFormat(position), detect_cut_format(probe_responses)
     cut_format = declared_format
@@ -61,17 +66,20 @@ def build_report(responses: list[Response], runner: Runner, position: str = "low
 
     observations = normalize_responses(responses, cut_format)
     has_wrong_cuts = any(r.cuts is not None for r in find_failures(responses, declared_format))
-    variants = find_matching_variants(observations) if has_wrong_cuts else []
+    variants = diagnose_variants(observations, cut_format, runner) if has_wrong_cuts else []
     bugs = [] if variants else diagnose_bugs(observations, cut_format, runner)
 
     failures = find_failures(responses, cut_format)
     supports_max_intervals = any("max_intervals" in case["options"] for case in cases)
     audit = AuditResult(failures, evidence=[])
     if cut_format == detected_format and supports_max_intervals:
-        statistics = [bug.statistic for bug in bugs]
-        audit = audit_with_best_statistic(
-            responses, cut_format, cache_responses(runner), statistics
-        )
+        statistics = [bug.hypothesis.statistic for bug in bugs]
+        audit = audit_with_best_statistic(responses, cut_format, runner, statistics)
+    variants = [
+        variant
+        for variant in variants
+        if not is_contradicted(variant.hypothesis, runner.iter_runs(), cut_format)
+    ]
 
     example = None
     if failures:
@@ -105,14 +113,36 @@ def normalize_responses(responses: list[Response], cut_format: CutFormat) -> lis
     return sorted(observations, key=lambda observation: not observation.is_failure())
 
 
+def diagnose_variants(
+    observations: list[Observation], cut_format: CutFormat, runner: Runner
+) -> list[Diagnosis]:
+    """Return the published variants that match `observations`, and that held-out cases confirm."""
+    variants = find_matching_variants(observations)
+    confirmed = confirm_hypotheses(variants, observations, cut_format, runner)
+    if confirmed or any(map(Observation.is_failure, observations)):
+        return confirmed
+    # Only the cut format differs.  The expected statistic is no hypothesis, and needs no new cases.
+    expected = Hypothesis(None, get_assumed_statistic(observations[0].case))
+    return [Diagnosis(expected, 0, 0, confirmed_count=0, held_out_count=0)]
+
+
 def diagnose_bugs(
     observations: list[Observation], cut_format: CutFormat, runner: Runner
 ) -> list[Diagnosis]:
     """Return the known bugs that match `observations` best, and that held-out cases confirm."""
-    small = [o for o in observations if count_distinct_values(o.case) <= MAX_DIAGNOSED_VALUES]
+    small = [o for o in observations if count_distinct_values(o.case) <= MAX_SIMULATED_VALUES]
+    return confirm_hypotheses(find_matching_bugs(small), small, cut_format, runner)
+
+
+def confirm_hypotheses(
+    hypotheses: list[Hypothesis],
+    observations: list[Observation],
+    cut_format: CutFormat,
+    runner: Runner,
+) -> list[Diagnosis]:
     budgeted_runner = BudgetedRunner(runner, AUDIT_SECONDS)
     diagnoses = (
-        verify_bug(m, small, cut_format, budgeted_runner) for m in find_matching_bugs(small)
+        confirm_hypothesis(h, observations, cut_format, budgeted_runner) for h in hypotheses
     )
     return list(filter(None, diagnoses))
 
@@ -144,6 +174,6 @@ def select_example(audit: AuditResult, smallest_failure: Response) -> Evidence:
 def drop_explained_findings(example: Evidence, bugs: list[Diagnosis]) -> Evidence:
     """Remove a cut position finding that a sorting or initialization error explains."""
     findings = example.findings
-    if INITIALIZATION in findings or any(diagnosis.bug in VALUE_BUGS for diagnosis in bugs):
+    if INITIALIZATION in findings or any(bug.hypothesis.bug in VALUE_BUGS for bug in bugs):
         findings = {kind: finding for kind, finding in findings.items() if kind != CUT_POSITION}
     return example._replace(findings=findings)

@@ -1,51 +1,63 @@
-"""Confirm a suspected bug on held-out cases.
+"""Confirm a known bug or a published variant on held-out cases.
 
-The diagnosis tries about 300 pairs of bug and statistic, so one can match a few responses by
-chance.  A match is reported only if it also predicts the program's cuts on new cases.
+The diagnosis tries about 300 hypotheses, so one can match a few responses by chance.  A match is
+reported only if it also predicts the program's cuts on new cases.
 """
 
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import cycle, islice
 from typing import NamedTuple
 
-from kit.case import Case, Request, build_request, fit_case, get_distinct_values
+from kit.case import (
+    Case,
+    Request,
+    build_request,
+    fit_case,
+    get_assumed_statistic,
+    get_distinct_values,
+)
 from kit.cut_format import CutFormat
-from kit.diagnosis import MAX_MISMATCH_PROPORTION, BugMatch, Observation, simulate_case
+from kit.diagnosis import MAX_MISMATCH_PROPORTION, Hypothesis, Observation, predict_cuts
 from kit.known_bugs import Simulation
 from kit.program import BudgetedRunner
 
 HELD_OUT_COUNT = 8
 MIN_MATCH_COUNT = 3  # matching responses, old and new, that differ from the correct cuts
-MAX_RANDOM_ATTEMPTS = 300  # random cases to search for ones that the bug affects
+MAX_RANDOM_ATTEMPTS = 300  # random cases to search for ones that the hypothesis affects
 MAX_RANDOM_VALUES = 10  # distinct values of a random case; simulation takes quadratic time
 MAX_RANDOM_ROWS = 60
 
 
 class Diagnosis(NamedTuple):
-    """A confirmed bug, and the evidence for it."""
+    """A confirmed hypothesis, and the evidence for it."""
 
-    bug: str
-    statistic: str
-    reproduced_count: int  # the failures that the simulation reproduces
+    hypothesis: Hypothesis
+    reproduced_count: int  # the failures that the hypothesis reproduces
     failure_count: int
-    confirmed_count: int  # the held-out cases that the simulation predicts
+    confirmed_count: int  # the held-out cases that it predicts
     held_out_count: int
 
 
-def verify_bug(
-    match: BugMatch, observations: list[Observation], cut_format: CutFormat, runner: BudgetedRunner
+def confirm_hypothesis(
+    hypothesis: Hypothesis,
+    observations: list[Observation],
+    cut_format: CutFormat,
+    runner: BudgetedRunner,
 ) -> Diagnosis | None:
-    """Run the program on new cases that the bug affects.  Return None unless they confirm it."""
-    bug, statistic, _ = match
+    """Run the program on new cases that `hypothesis` affects.  Return None unless they agree."""
+    # A bug is compared with the same statistic without it, and a variant with the expected one.
+    assumed = get_assumed_statistic(observations[0].case)
+    baseline = hypothesis.statistic if hypothesis.bug else assumed
+    matching = [o for o in observations if predict_cuts(o.case, hypothesis).cuts == o.cuts]
     # Only the options of these cases are known to be supported, so they serve as templates.
-    matching = [o for o in observations if simulate_case(o.case, bug, statistic).cuts == o.cuts]
-    templates = [o.case for o in matching if simulate_effect(o.case, match)]
+    affected = [o.case for o in matching if predict_effect(o.case, hypothesis, baseline)]
+    templates = affected or [o.case for o in matching if "statistic" not in o.case["options"]]
     confirmed_count = held_out_count = 0
-    for case, simulation in select_held_out_cases(match, templates):
+    for case, simulation in select_held_out_cases(hypothesis, baseline, templates):
         cuts = runner.request_cuts(build_request(case))
         if cuts is None:
             continue
@@ -56,11 +68,10 @@ def verify_bug(
             return None
     if held_out_count - confirmed_count > MAX_MISMATCH_PROPORTION * held_out_count:
         return None
-    if not confirmed_count or len(templates) + confirmed_count < MIN_MATCH_COUNT:
+    if not confirmed_count or len(affected) + confirmed_count < MIN_MATCH_COUNT:
         return None
     return Diagnosis(
-        bug,
-        statistic,
+        hypothesis,
         reproduced_count=sum(map(Observation.is_failure, matching)),
         failure_count=sum(map(Observation.is_failure, observations)),
         confirmed_count=confirmed_count,
@@ -68,21 +79,34 @@ def verify_bug(
     )
 
 
-def simulate_effect(case: Request, match: BugMatch) -> Simulation | None:
-    """Return the simulation of the bug on `case`, or None if the bug does not change the cuts."""
-    simulation = simulate_case(case, match.bug, match.statistic)
-    is_affected = simulation.cuts != simulate_case(case, None, match.statistic).cuts
-    return simulation if is_affected else None
+def is_contradicted(
+    variant: Hypothesis, runs: Iterable[tuple[Request, list[float]]], cut_format: CutFormat
+) -> bool:
+    """Return True if `variant` mispredicts one of the program's `runs`, except at a near tie."""
+    for request, cuts in runs:
+        if "statistic" not in request["options"]:  # the program may use or ignore that option
+            expected, has_near_tie = predict_cuts(request, variant)
+            if not has_near_tie and cut_format.normalize_cuts(request, cuts) != expected:
+                return True
+    return False
+
+
+def predict_effect(case: Request, hypothesis: Hypothesis, baseline: str) -> Simulation | None:
+    """Return the prediction for `case`, or None if the statistic `baseline` has the same cuts."""
+    correct = Hypothesis(None, case["options"].get("statistic", baseline))
+    simulation = predict_cuts(case, hypothesis)
+    return simulation if simulation.cuts != predict_cuts(case, correct).cuts else None
 
 
 def select_held_out_cases(
-    match: BugMatch, templates: list[Case]
+    hypothesis: Hypothesis, baseline: str, templates: list[Case]
 ) -> list[tuple[Request, Simulation]]:
-    """Return up to 8 new cases that the bug affects, preferably without a near tie."""
+    """Return up to 8 new cases that `hypothesis` affects, preferably without a near tie."""
     seen = {repr(build_request(template)) for template in templates}
     selected: list[tuple[Request, Simulation]] = []
-    for case in iter_candidates(templates, random.Random(match.bug)):
-        if repr(case) not in seen and (simulation := simulate_effect(case, match)):
+    rng = random.Random(hypothesis.bug or hypothesis.statistic)
+    for case in iter_candidates(templates, rng):
+        if repr(case) not in seen and (simulation := predict_effect(case, hypothesis, baseline)):
             seen.add(repr(case))
             selected.append((case, simulation))
             if sum(not simulation.has_near_tie for _, simulation in selected) == HELD_OUT_COUNT:
@@ -91,7 +115,7 @@ def select_held_out_cases(
 
 
 def iter_candidates(templates: list[Case], rng: random.Random) -> Iterator[Request]:
-    """Yield random cases, then permuted templates for bugs that random data rarely triggers."""
+    """Yield random cases, then permuted templates for effects that random data rarely has."""
     for template in islice(cycle(templates), MAX_RANDOM_ATTEMPTS):
         yield generate_case(template, rng)
     for template in islice(cycle(templates), 2 * HELD_OUT_COUNT):

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from itertools import islice, product
 from typing import NamedTuple
 
-from chimerge import POLICIES, STATISTICS
+from chimerge import POLICIES, STATISTICS, chimerge
 from kit.case import Case, Request, count_distinct_values, fit_case, get_assumed_statistic
 from kit.known_bugs import KNOWN_BUGS, TIE_BUGS, Simulation, simulate_bug
 
+MAX_SIMULATED_VALUES = 200  # a simulation takes quadratic time
 MAX_MISMATCH_PROPORTION = 1 / 4  # the proportion of responses that may differ at near ties
 
 
@@ -27,21 +28,20 @@ class Observation(NamedTuple):
         return self.cuts != self.case["expected"]["cuts"]
 
 
-class BugMatch(NamedTuple):
-    """A known bug, the statistic under which it matches best, and its number of mismatches."""
+class Hypothesis(NamedTuple):
+    """A description of the program: a known bug under a statistic, or else a published variant."""
 
-    bug: str
+    bug: str | None
     statistic: str
-    mismatch_count: int
+    policy: str | None = None  # for a variant that ignores the requested policy
 
 
-def find_matching_variants(observations: list[Observation]) -> list[str]:
-    """Return the flags of each published variant that reproduces every observation."""
+def find_matching_variants(observations: list[Observation]) -> list[Hypothesis]:
+    """Return each published variant that reproduces every observation."""
     for policy in [None, *POLICIES]:
-        suffix = f" --policy {policy}" if policy else ""
         found = [s for s in STATISTICS if not any(iter_variant_mismatches(observations, s, policy))]
         if found:
-            return [f"--statistic {statistic}{suffix}" for statistic in found]
+            return [Hypothesis(None, statistic, policy) for statistic in found]
     return []
 
 
@@ -59,7 +59,7 @@ def iter_variant_mismatches(
             yield observation
 
 
-def find_matching_bugs(observations: list[Observation]) -> list[BugMatch]:
+def find_matching_bugs(observations: list[Observation]) -> list[Hypothesis]:
     """Return the best-matching known bugs, if they match better than every correct variant."""
     unexplained = observations
     for policy, variant in product([None, *POLICIES], STATISTICS):
@@ -74,13 +74,17 @@ def find_matching_bugs(observations: list[Observation]) -> list[BugMatch]:
 
     max_mismatches = min(int(MAX_MISMATCH_PROPORTION * len(observations)), len(unexplained) - 1)
     expected = get_assumed_statistic(observations[0].case)
-    matches: dict[str, BugMatch] = {}
+    best_by_bug: dict[str, tuple[str, int]] = {}  # the statistic, and its number of mismatches
     for statistic, bug in product(dict.fromkeys([expected, *STATISTICS]), KNOWN_BUGS):
         count = count_bug_mismatches(observations, bug, statistic, max_mismatches)
-        if count is not None and (bug not in matches or count < matches[bug].mismatch_count):
-            matches[bug] = BugMatch(bug, statistic, count)
+        if count is not None and (bug not in best_by_bug or count < best_by_bug[bug][1]):
+            best_by_bug[bug] = statistic, count
             max_mismatches = count
-    return [match for match in matches.values() if match.mismatch_count == max_mismatches]
+    return [
+        Hypothesis(bug, statistic)
+        for bug, (statistic, count) in best_by_bug.items()
+        if count == max_mismatches
+    ]
 
 
 def count_bug_mismatches(
@@ -98,6 +102,19 @@ def count_bug_mismatches(
             if mismatches > max_mismatches or not simulation.has_near_tie or bug in TIE_BUGS:
                 return None
     return mismatches
+
+
+def predict_cuts(case: Request, hypothesis: Hypothesis) -> Simulation:
+    """Return what the program of `hypothesis` returns for `case`."""
+    bug, statistic, policy = hypothesis
+    if bug or isinstance(case["options"].get("cuts"), list):
+        return simulate_case(case, bug, statistic)
+    options = {**case["options"], "statistic": statistic}
+    if policy:
+        options["policy"] = policy
+    if count_distinct_values(case) <= MAX_SIMULATED_VALUES:
+        return simulate_bug(None, case["values"], case["labels"], options)
+    return Simulation(chimerge(case["values"], case["labels"], **options).cuts, has_near_tie=False)
 
 
 def simulate_case(case: Request, bug: str | None, statistic: str) -> Simulation:

@@ -16,7 +16,9 @@ from kit.case import (
     get_effective_options,
     override_statistic,
 )
+from kit.confirmation import MIN_MATCH_COUNT, select_held_out_cases
 from kit.cut_format import CutFormat
+from kit.diagnosis import Hypothesis
 from kit.findings import (
     CLEAR_SCORE_GAP,
     DEFECTS,
@@ -109,9 +111,39 @@ def audit_with_best_statistic(
             continue
         candidate = audit_with_statistic(statistic, responses, cut_format, runner)
         kinds = candidate.get_kinds()
-        if compute_severity(kinds) < compute_severity(best.get_kinds()) and not kinds & FATAL:
+        is_better = (
+            compute_severity(kinds) < compute_severity(best.get_kinds()) and not kinds & FATAL
+        )
+        if is_better and is_statistic_confirmed(statistic, responses, cut_format, runner):
             best = candidate
     return best
+
+
+def is_statistic_confirmed(
+    statistic: str, responses: list[Response], cut_format: CutFormat, runner: Runner
+) -> bool:
+    """Return True if the program merges by `statistic` on new cases in which that matters.
+
+    Those cases are audited, not just compared, since the program may also stop or break ties
+    differently.
+    """
+    cases = [case for case, _ in responses if audit.can_audit(case)]
+    templates = [case for case in cases if "statistic" not in case["options"]]
+    hypothesis, baseline = Hypothesis(None, statistic), get_assumed_statistic(cases[0])
+    budgeted_runner = BudgetedRunner(runner, AUDIT_SECONDS)
+    held_out = []
+    for request, prediction in select_held_out_cases(hypothesis, baseline, templates):
+        if (cuts := budgeted_runner.request_cuts(request)) is not None:
+            case = Case(
+                values=request["values"],
+                labels=request["labels"],
+                options=request["options"],
+                statistic=statistic,
+                expected={"cuts": prediction.cuts},
+            )
+            held_out.append(Response(case, cuts))
+    evidence = audit_failures(find_failures(held_out, cut_format), cut_format, runner)
+    return len(held_out) >= MIN_MATCH_COUNT and not collect_kinds(evidence) & FATAL
 
 
 def audit_with_statistic(

@@ -8,9 +8,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
 from itertools import count
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple, Optional
@@ -53,10 +52,24 @@ def run_program(command: list[str], timeout: float, request: Request) -> list[fl
     return parse_response(execute_command(command, json.dumps(request), timeout))
 
 
-def cache_responses(runner: Runner) -> Runner:
-    """Wrap `runner` so that each successful request runs the program only once."""
-    run_cached = cache(lambda text: runner(json.loads(text)))
-    return lambda request: run_cached(json.dumps(request))
+class CachingRunner:
+    """Runs the program only once for each successful request, and keeps the responses."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.cuts_by_request: dict[str, list[float] | None] = {}
+
+    def __call__(self, request: Request) -> list[float] | None:
+        text = json.dumps(request)
+        if text not in self.cuts_by_request:
+            self.cuts_by_request[text] = self.runner(request)
+        return self.cuts_by_request[text]
+
+    def iter_runs(self) -> Iterator[tuple[Request, list[float]]]:
+        """Yield each request that returned cuts, with those cuts."""
+        for text, cuts in self.cuts_by_request.items():
+            if cuts is not None:
+                yield json.loads(text), cuts
 
 
 def add_progress_display(runner: Runner, status: str) -> Runner:

@@ -9,22 +9,24 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from kit.analysis import MAX_DIAGNOSED_VALUES, Report
+from kit.analysis import Report
 from kit.case import Case, build_request, count_distinct_values, fit_case
 from kit.cut_format import CutFormat, describe_cut_format
+from kit.diagnosis import MAX_SIMULATED_VALUES
 from kit.failures import AuditResult, Evidence
 from kit.findings import COUNTING_OR_STOPPING, FATAL, KINDS
 from kit.known_bugs import KNOWN_BUGS
 from kit.program import ProgramTimeout, Response, truncate_middle
 
 MAX_TRACED_VALUES = 50  # the trace of a larger case is omitted
+NEAR_TIE_NOTE = "The others involve a near tie, which rounding error can decide."
 
 
 def format_report(report: Report) -> str:
     """Return the text that follows the totals."""
     conclusions = [*format_variants(report), *format_bugs(report), *format_audit(report.audit)]
     if report.has_wrong_cuts and not conclusions:
-        conclusions = ["No known variant or bug matches."]
+        conclusions = ["No published variant or known bug was confirmed."]
     errors = [response for response in report.responses if response.cuts is None]
     lines = [*format_error_counts(errors), *format_cut_format(report), *conclusions]
     if split := report.class_count_split:
@@ -85,14 +87,18 @@ def format_variants(report: Report) -> Iterator[str]:
     """Yield the flags of the published variant that the program matches, or comes closest to."""
     position = report.cut_format.position
     cuts_flag = "" if position == "lower" else f" --cuts {position}"
-    if report.variants:
-        flags = " or ".join(variant + cuts_flag for variant in report.variants)
-        count = sum(response.cuts is not None for response in report.responses)
-        if count == len(report.responses):
-            yield f"Every response matches: {flags}"
-        else:
-            yield f"The {count} runs that returned cuts match: {flags}"
-    elif report.audit.variant:
+    count = sum(response.cuts is not None for response in report.responses)
+    subject = f"The {count} runs that returned cuts match"
+    if count == len(report.responses):
+        subject = "Every response matches"
+    for (_, statistic, policy), _, _, confirmed_count, held_out_count in report.variants:
+        policy_flag = f" --policy {policy}" if policy else ""
+        yield f"{subject}: --statistic {statistic}{policy_flag}{cuts_flag}"
+        if held_out_count:
+            yield f"That variant predicts {confirmed_count} of {held_out_count} new cases."
+        if confirmed_count < held_out_count:
+            yield NEAR_TIE_NOTE
+    if report.audit.variant and not report.variants:
         flags = f"--statistic {report.audit.variant}{cuts_flag}"
         yield f"The audit uses the best-matching published variant: {flags}"
 
@@ -101,18 +107,19 @@ def format_bugs(report: Report) -> Iterator[str]:
     """Yield each suspected bug, and the evidence for it."""
     sizes = [count_distinct_values(r.case) for r in report.failures if r.cuts is not None]
     scope = ""
-    if max(sizes, default=0) > MAX_DIAGNOSED_VALUES:
-        scope = f" with up to {MAX_DIAGNOSED_VALUES} distinct values"
+    if max(sizes, default=0) > MAX_SIMULATED_VALUES:
+        scope = f" with up to {MAX_SIMULATED_VALUES} distinct values"
     for diagnosis in report.bugs:
-        yield f"Suspected bug: {diagnosis.bug}: {KNOWN_BUGS[diagnosis.bug]}"
+        bug, statistic, _ = diagnosis.hypothesis
+        yield f"Suspected bug: {bug}: {KNOWN_BUGS[str(bug)]}"
         yield (
-            f"Simulating it with --statistic {diagnosis.statistic} reproduces "
+            f"Simulating it with --statistic {statistic} reproduces "
             f"{diagnosis.reproduced_count} of {diagnosis.failure_count} failures{scope}, and "
             f"predicts {diagnosis.confirmed_count} of {diagnosis.held_out_count} new cases."
         )
         missed_count = diagnosis.failure_count - diagnosis.reproduced_count
         if missed_count or diagnosis.confirmed_count < diagnosis.held_out_count:
-            yield "The others involve a near tie, which rounding error can decide."
+            yield NEAR_TIE_NOTE
 
 
 def format_audit(audit: AuditResult) -> Iterator[str]:

@@ -402,7 +402,60 @@ def test_matching_bug_is_reported_only_if_new_cases_confirm_it(held_out_bug, is_
 
     responses = run_cases(BASIC_CASES, lambda request: simulate_bug("yates", **request).cuts)
     report = build_report(responses, run_held_out_case)
-    assert [(bug.bug, bug.confirmed_count) for bug in report.bugs] == [("yates", 8)] * is_confirmed
+    assert [(bug.hypothesis.bug, bug.confirmed_count) for bug in report.bugs] == [
+        ("yates", 8)
+    ] * is_confirmed
+
+
+def test_variant_that_matches_iris_by_chance_is_not_reported(run_kit):
+    def run_case(case):  # drops the first row
+        return run_student_program(
+            {**case, "values": case["values"][1:], "labels": case["labels"][1:]}
+        )
+
+    cases = [c for c in build_table_cases(str(IRIS), None, 6) if c["options"]["policy"] == "first"]
+    kerber_cuts = [simulate_case(case, None, "kerber").cuts for case in cases]
+    assert list(map(run_case, cases)) == kerber_cuts
+    assert "--statistic" not in run_kit(run_case, cases=cases)
+
+
+@pytest.mark.parametrize("held_out_statistic", ["kerber", "pearson", None])
+def test_matching_variant_is_reported_only_if_new_cases_confirm_it(held_out_statistic):
+    def run_held_out_case(request):
+        if held_out_statistic is None:
+            raise ProgramError("exit status 1")
+        return simulate_case(request, None, held_out_statistic).cuts
+
+    responses = run_cases(BASIC_CASES, lambda request: simulate_case(request, None, "kerber").cuts)
+    report, is_confirmed = (
+        build_report(responses, run_held_out_case),
+        held_out_statistic == "kerber",
+    )
+    found = [(variant.hypothesis.statistic, variant.confirmed_count) for variant in report.variants]
+    assert found == [("kerber", 8)] * is_confirmed
+    assert (report.audit.variant == "kerber") == is_confirmed
+
+
+def test_variant_that_a_run_of_the_audit_contradicts_is_not_reported(run_kit):
+    def run_case(request):  # only the audit requests more intervals than rows
+        cuts = simulate_case(request, None, "kerber").cuts
+        is_non_binding = request["options"]["max_intervals"] > len(request["values"]) > 4
+        return cuts[1:] if is_non_binding else cuts
+
+    assert "Every response" not in run_kit(run_case)
+
+
+@pytest.mark.parametrize("statistic", ["kerber", "float-rows"])
+def test_variant_is_confirmed_from_a_column_that_is_too_long_to_simulate(run_kit, statistic):
+    rng = random.Random(0)
+    rows = [(rng.randrange(400), rng.randrange(3)) for _ in range(900)]
+    cases = [build_case("x", rows, {"policy": "all", "max_intervals": n}) for n in (6, 100, 150)]
+
+    def run_case(case):
+        return chimerge(case["values"], case["labels"], statistic=statistic, **case["options"]).cuts
+
+    out = run_kit(run_case, "all", cases)
+    assert f"Every response matches: --statistic {statistic}\nThat variant predicts 8 of 8" in out
 
 
 @pytest.mark.parametrize("bug", ["stops early", "not squared", "one row only", "counts not added"])
@@ -542,7 +595,7 @@ def test_program_that_differs_only_in_ties_passes_the_audit(run_kit, bugs, polic
     out = run_kit(build_buggy_runner(*bugs), policy)
     assert collect_kinds(out) == [findings.TIE]
     assert "Exact ties explain every failure: on these cases" in out
-    assert "No known" not in out
+    assert "No published variant" not in out
 
 
 @pytest.mark.parametrize(

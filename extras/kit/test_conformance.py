@@ -314,7 +314,7 @@ def test_program_with_coarse_prebinning_fails(capsys):
 
 def test_shifted_cuts_match_no_known_bug(capsys):
     out = run_report(capsys, lambda request: [cut + 1 for cut in simulate_cuts(request, None)])
-    assert "No known variant or bug matches." in out
+    assert "No published variant or known bug was confirmed." in out
 
 
 def run_main(capsys, code, *flags):
@@ -348,7 +348,9 @@ def test_variant_passes_with_the_flags_from_its_report(capsys, in_process):
     flags = ["--policy", "first", "--only", "alpha"]
     status, out = run_main(capsys, code, *flags)
     assert status == 1
-    assert "--statistic smoothed --cuts midpoint" in out
+    # With these options, no case or held-out case distinguishes its statistic from Pearson's.
+    assert "Every response matches: --statistic pearson --cuts midpoint\n" in out
+    assert run_main(capsys, code, *flags, "--cuts", "midpoint")[0] == 0
     assert run_main(capsys, code, *flags, "--statistic", "smoothed", "--cuts", "midpoint")[0] == 0
     status, out = run_main(capsys, code, *flags, "--statistic", "smoothed", "--cuts", "below")
     assert (status, "pass --cuts midpoint" in out) == (1, True)
