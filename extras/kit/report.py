@@ -7,7 +7,10 @@ as not audited.
 from __future__ import annotations
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import islice
 
 from kit.analysis import Report
 from kit.case import Case, build_request, count_distinct_values, fit_case
@@ -19,6 +22,8 @@ from kit.known_bugs import KNOWN_BUGS
 from kit.program import ProgramTimeout, Response, truncate_middle
 
 MAX_TRACED_VALUES = 50  # the trace of a larger case is omitted
+MAX_ERROR_KINDS = 5
+NUMBERS_PATTERN = re.compile(r"0x[0-9a-f]+|-?\d[-+\d.,e ]*")  # an address, a number or a list
 NEAR_TIE_NOTE = "The others involve a near tie, which rounding error can decide."
 
 
@@ -37,7 +42,7 @@ def format_report(report: Report) -> str:
         )
     if report.example:
         lines += format_example(report.example, report.cut_format)
-    lines += format_first_error(errors, report.example)
+    lines += format_error_kinds(errors, report.example)
     return "\n".join(lines)
 
 
@@ -49,12 +54,25 @@ def format_error_counts(errors: list[Response]) -> Iterator[str]:
         yield f"Of the failed cases, {crash_count} crashed and {timeout_count} timed out."
 
 
-def format_first_error(errors: list[Response], example: Evidence | None) -> Iterator[str]:
-    """Yield the first crash or timeout and its case, unless it is already the `example`."""
-    if errors and not (example and example.response.output is errors[0].output):
-        kind = "timeout" if isinstance(errors[0].output, ProgramTimeout) else "crash"
-        yield f"\nFirst {kind}: {format_output(errors[0])}"
-        yield format_case("Its case", errors[0].case)
+def format_error_kinds(errors: list[Response], example: Evidence | None) -> Iterator[str]:
+    """Yield one error of each kind with its case, except the kind that `example` shows."""
+    errors_by_kind = defaultdict(list)
+    for error in errors:
+        errors_by_kind[get_error_kind(error)].append(error)
+    if example and example.response.cuts is None:
+        errors_by_kind.pop(get_error_kind(example.response), None)
+    for first, *others in islice(errors_by_kind.values(), MAX_ERROR_KINDS):
+        heading = "Timeout" if isinstance(first.output, ProgramTimeout) else "Crash"
+        yield f"\n{heading} on {1 + len(others)} of the cases: {format_output(first)}"
+        yield format_case("First such case", first.case)
+    if len(errors_by_kind) > MAX_ERROR_KINDS:
+        yield f"\nKinds of error not shown: {len(errors_by_kind) - MAX_ERROR_KINDS}."
+
+
+def get_error_kind(error: Response) -> str:
+    """Return the message of `error` without the numbers, which vary with the case."""
+    # Numbers also shift where a long message was truncated, so its middle is ignored too.
+    return truncate_middle(NUMBERS_PATTERN.sub("0", str(error.output)), 200)
 
 
 def format_cut_format(report: Report) -> Iterator[str]:

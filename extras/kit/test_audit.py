@@ -936,7 +936,7 @@ def test_sorting_error_is_not_also_a_cut_position_error(run_kit, run_case):
 
 
 @pytest.mark.parametrize(
-    ("error", "heading"), [(ProgramError, "First crash"), (ProgramTimeout, "First timeout")]
+    ("error", "heading"), [(ProgramError, "Crash"), (ProgramTimeout, "Timeout")]
 )
 @pytest.mark.parametrize("bug", ["highest", "kerber"])
 @audit_only
@@ -953,9 +953,33 @@ def test_first_program_error_is_shown_beside_other_findings(run_kit, bug, error,
 
     out = run_kit(run_case)
     assert json.dumps(failing_request) in out
-    assert (f"{heading}: the message" if bug == "highest" else "Actual: the message") in out
+    assert (
+        f"{heading} on 1 of the cases: the message" if bug == "highest" else "Actual: the message"
+    ) in out
     assert "Every response" not in out
     assert (f"The {len(cases) - 1} runs that returned cuts match" in out) == (bug == "kerber")
+
+
+@pytest.mark.parametrize("bugs", [["highest"], ["rightmost"], None], ids=str)
+@audit_only
+def test_each_kind_of_crash_is_printed_once(run_kit, bugs):
+    def run_case(case):
+        if min(case["values"]) < 0:
+            raise ProgramError(f"exit status 1: ValueError: cannot parse {case['values']}")
+        if max(case["labels"]) > 1 or bugs is None:
+            raise ProgramError(f"exit status 1: IndexError: {len(case['values'])} at {object()}")
+        return run_student_program(case, bugs)
+
+    out = run_kit(run_case)
+    assert (out.count("ValueError"), out.count("IndexError")) == (1, 1)
+
+
+def test_number_of_printed_crashes_is_bounded(run_kit):
+    def run_case(case):
+        raise ProgramError(f"exit status 1: {chr(ord('a') + len(case['values']) % 9)}")
+
+    out = run_kit(run_case)
+    assert (out.count("exit status 1"), "Kinds of error not shown: 3." in out) == (6, True)
 
 
 def test_run_count_is_bounded(run_kit, monkeypatch):
