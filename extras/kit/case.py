@@ -22,7 +22,7 @@ class Request(TypedDict):
 
 
 class Expected(TypedDict):
-    """The reference result of a case.  A frozen case also lists its intervals and scores."""
+    """The reference result of a case.  A frozen case also has intervals, scores and threshold."""
 
     cuts: list[float]
 
@@ -31,6 +31,7 @@ class CaseMetadata(TypedDict, total=False):
     """The optional keys of a case."""
 
     name: str  # the name of a frozen case
+    requires_exact_arithmetic: bool  # rounding could change the expected cuts of a frozen case
     column: str  # the column name, if the case was built from rows
     statistic: str  # the statistic to assume if the options specify none
 
@@ -69,6 +70,8 @@ def build_case(column: str, rows: Sequence[tuple[float, int]], options: Options)
 def override_statistic(case: Case, statistic: str) -> Case:
     """Return `case` with the expected cuts for a program that defaults to `statistic`."""
     case = case.copy()
+    if get_effective_options(case)["statistic"] != case["options"].get("statistic", statistic):
+        case.pop("requires_exact_arithmetic", None)  # another statistic has other ties
     case["statistic"] = statistic
     case["expected"] = Expected(cuts=fit_case(case).cuts)
     return case

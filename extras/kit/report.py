@@ -33,7 +33,8 @@ def format_report(report: Report) -> str:
     if report.has_wrong_cuts and not conclusions:
         conclusions = ["No published variant or known bug was confirmed."]
     errors = [response for response in report.responses if response.cuts is None]
-    lines = [*format_error_counts(errors), *format_cut_format(report), *conclusions]
+    lines = [*format_error_counts(errors), *format_cut_format(report)]
+    lines += [*format_exact_arithmetic_count(report.failures), *conclusions]
     if split := report.class_count_split:
         failing, passing = (" or ".join(map(str, class_counts)) for class_counts in split)
         lines.append(
@@ -52,6 +53,13 @@ def format_error_counts(errors: list[Response]) -> Iterator[str]:
         timeout_count = sum(isinstance(error.output, ProgramTimeout) for error in errors)
         crash_count = len(errors) - timeout_count
         yield f"Of the failed cases, {crash_count} crashed and {timeout_count} timed out."
+
+
+def format_exact_arithmetic_count(failures: list[Response]) -> Iterator[str]:
+    """Yield how many of the wrong responses are on cases in which rounding can change the cuts."""
+    cases = [failure.case for failure in failures if failure.cuts is not None]
+    if count := sum(case.get("requires_exact_arithmetic", False) for case in cases):
+        yield f"Cases with wrong cuts that require exact arithmetic: {count} of {len(cases)}."
 
 
 def format_error_kinds(errors: list[Response], example: Evidence | None) -> Iterator[str]:

@@ -16,7 +16,14 @@ from chimerge import STATISTICS, chi_square, chimerge, textbook
 from conformance import main, print_report, run_cases
 from kit import analysis, audit, findings, program
 from kit.analysis import build_report
-from kit.case import build_case, build_request, build_table_cases, get_required_features, load_cases
+from kit.case import (
+    build_case,
+    build_request,
+    build_table_cases,
+    get_required_features,
+    load_cases,
+    override_statistic,
+)
 from kit.cut_format import (
     CUT_POSITIONS,
     CutFormat,
@@ -518,7 +525,8 @@ def test_threshold_only_program_is_reported_as_not_audited(run_kit):
         case for case in load_cases() if get_required_features(case) == {"policy", "threshold"}
     ]
     out = run_kit(lambda case: simulate_bug("yates", **case).cuts, cases=cases)
-    assert re.search("Not audited: .*max_intervals.*\nSuspected bug: yates: Yates", out)
+    assert "\nNot audited: the audit requires support for max_intervals.\n" in out
+    assert "\nSuspected bug: yates: Yates" in out
 
 
 @pytest.mark.parametrize("policy", ["first", "all"])
@@ -980,6 +988,15 @@ def test_number_of_printed_crashes_is_bounded(run_kit):
 
     out = run_kit(run_case)
     assert (out.count("exit status 1"), "Kinds of error not shown: 3." in out) == (6, True)
+
+
+@pytest.mark.parametrize(("statistic", "is_shown"), [("pearson", True), ("kerber", False)])
+@audit_only
+def test_failures_that_require_exact_arithmetic_are_counted(run_kit, statistic, is_shown):
+    cases = [override_statistic(case, statistic) for case in BASIC_CASES]
+    out = run_kit(build_buggy_runner("rightmost", statistic), cases=cases)
+    failed_count = re.search(r"(\d+) failed", out)[1]
+    assert (f"exact arithmetic: {failed_count} of {failed_count}." in out) == is_shown
 
 
 def test_run_count_is_bounded(run_kit, monkeypatch):
