@@ -227,14 +227,14 @@ def write_table(path: Path, rows: int, columns: int, digits: int) -> Path:
 def benchmark_command() -> Rows:
     yield ["Whole process", "pandas and toad", "Our fit", "Its memory", "pandas", "Our `--model`"]
     # (row count, column count, decimals).  One decimal gives about 100 distinct values.
-    shapes = [(0, 0, 0), (MILLION, 4, 1), (10 * MILLION, 4, 1), (100_000, 4, 6), (MILLION, 4, 6)]
+    shapes = [(0, 4, 1), (MILLION, 4, 1), (10 * MILLION, 4, 1), (100_000, 4, 6), (MILLION, 4, 6)]
     shapes += [(100, 2000, 1), (100, 20_000, 1)]
     with tempfile.TemporaryDirectory() as directory:
         table, model, output = (Path(directory, name) for name in ("table", "model", "output"))
         for rows, columns, digits in shapes:
             path = write_table(table, rows, columns, digits) if rows else ROOT / "iris.data"
             fit = partial(run_python, "chimerge.py", path)
-            model.write_text(fit("--json"))
+            model.write_text(fit("--json", "--label", columns + 1))
             apply_time, pandas_time = time_jobs(
                 partial(fit, "--model", model, "--output", output),
                 partial(run_python, "-c", PANDAS_APPLY_SCRIPT, path, model, output),
