@@ -105,20 +105,33 @@ def textbook(
     threshold: "float | None" = None,
     policy: str = "first",
 ) -> list[tuple[float, float, tuple[int, ...]]]:
-    """Return each interval as (low, high, counts).  Depends only on Counter and Fraction."""
+    """Discretize `values` with ChiMerge.  This function depends only on Counter and Fraction.
+
+    values         One number per row.
+    labels         The class of each row.
+    max_intervals  Merge while there are more intervals than this.  None sets no maximum.
+    threshold      Also merge while the lowest chi-square is at most this, unless it is None.
+    policy         If pairs tie for the lowest chi-square, merge the "first" or "all" of them.
+
+    Return the intervals in increasing order, each as (low, high, counts): its lowest and highest
+    value, and its row count per class, with the classes sorted.  The split points are the `low` of
+    each interval except the first.
+    """
 
     def compute_score(left: tuple[int, ...], right: tuple[int, ...]) -> Fraction:
-        N = sum(left) + sum(right)
-        chi2 = Fraction(0)
+        """Return the chi-square of two intervals: 0 if their class distributions are equal."""
+        N = sum(left) + sum(right)  # the row count of the pair
+        chi2 = Fraction(0)  # exact, so that rounding error cannot decide a tie
         for counts in left, right:
-            R = sum(counts)
-            for j, A in enumerate(counts):
-                C = left[j] + right[j]
-                E = Fraction(R * C, N)
-                if E > 0:
+            R = sum(counts)  # the row count of this interval
+            for j, A in enumerate(counts):  # A is the observed count of class j in this interval
+                C = left[j] + right[j]  # the row count of class j in the pair
+                E = Fraction(R * C, N)  # the expected count, if the class distributions were equal
+                if E > 0:  # skip a class that neither interval has, to avoid 0/0
                     chi2 += (A - E) ** 2 / E
         return chi2
 
+    # Step 1: start with one interval per distinct value, and count its rows by class.
     row_counts = Counter(zip(values, labels))
     classes = sorted({label for _, label in row_counts})
     distinct_values = sorted({value for value, _ in row_counts})
@@ -128,12 +141,17 @@ def textbook(
     ]
 
     while len(intervals) > 1:
+        # Step 2: score each pair of adjacent intervals.  scores[i] is for intervals i and i + 1.
         scores = [compute_score(left[2], right[2]) for left, right in zip(intervals, intervals[1:])]
         lowest_score = min(scores)
+
+        # Step 3: stop unless a limit requires another merge.  str() makes 4.6 exactly 23/5.
         exceeds_maximum = max_intervals is not None and len(intervals) > max_intervals
         is_within_threshold = threshold is not None and lowest_score <= Fraction(str(threshold))
         if not (exceeds_maximum or is_within_threshold):
             break
+
+        # Otherwise merge the lowest-scoring pair: combine its ranges, and add its counts by class.
         tied_indices = [i for i in range(len(scores)) if scores[i] == lowest_score]
         merge_indices = {"first": tied_indices[:1], "all": tied_indices}[policy]
         for i in reversed(merge_indices):  # right to left, so pending indices stay valid
