@@ -176,7 +176,7 @@ __all__ = [
     "critical_value",
     "textbook",
 ]
-__version__ = "1.5.0"
+__version__ = "1.6.0"
 
 Number = Union[int, float, Fraction, Decimal]
 Counts = tuple[int, ...]
