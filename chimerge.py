@@ -5157,7 +5157,7 @@ def _build_column_converter(
         indexer = result._get_indexer()
         outputs = result.ranges if ranges else list(map(str, range(indexer.missing + 1)))
 
-    def convert(fields: Sequence[str]) -> Iterable[str]:
+    def convert_fields(fields: Sequence[str]) -> Iterable[str]:
         if not result:
             return map(_escape_csv_formula, fields)
         numbers = _parse_numbers(reader, column_index, fields, decimal)
@@ -5171,9 +5171,9 @@ def _build_column_converter(
             new_fields = list(set(fields).difference(cache))
             free_size -= len("".join(new_fields)) + _CACHE_ENTRY_SIZE * len(new_fields)
             if free_size > 0:
-                cache.update(zip(new_fields, convert(new_fields)))
+                cache.update(zip(new_fields, convert_fields(new_fields)))
                 return map(cache.__getitem__, fields)
-        return convert(fields)
+        return convert_fields(fields)
 
     return convert_with_cache
 

@@ -831,7 +831,7 @@ def test_table_shows_the_interval_of_a_sentinel_as_the_sentinel(sentinel):
         lambda model: sql_case(model, "x"),
     ],
 )
-def test_estimator_in_place_of_a_result_is_rejected(call):
+def test_estimator_instead_of_a_result_is_rejected(call):
     with pytest.raises(TypeError, match=r"got ChiMerge; .*results_\[name\]"):
         call(ChiMerge().fit([[1], [5]], "ab"))
 

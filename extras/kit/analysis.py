@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from kit.case import count_classes, count_distinct_values, get_assumed_statistic
-from kit.confirmation import Diagnosis, confirm_hypothesis, is_contradicted
+from kit.confirmation import Diagnosis, is_contradicted, verify_hypothesis
 from kit.cut_format import CutFormat, ProbeResponse, detect_cut_format, run_probes
 from kit.diagnosis import (
     MAX_SIMULATED_VALUES,
@@ -118,7 +118,7 @@ def diagnose_variants(
 ) -> list[Diagnosis]:
     """Return the published variants that match `observations`, and that held-out cases confirm."""
     variants = find_matching_variants(observations)
-    confirmed = confirm_hypotheses(variants, observations, cut_format, runner)
+    confirmed = verify_hypotheses(variants, observations, cut_format, runner)
     if confirmed or any(map(Observation.is_failure, observations)):
         return confirmed
     # Only the cut format differs.  The expected statistic is no hypothesis, and needs no new cases.
@@ -131,10 +131,10 @@ def diagnose_bugs(
 ) -> list[Diagnosis]:
     """Return the known bugs that match `observations` best, and that held-out cases confirm."""
     small = [o for o in observations if count_distinct_values(o.case) <= MAX_SIMULATED_VALUES]
-    return confirm_hypotheses(find_matching_bugs(small), small, cut_format, runner)
+    return verify_hypotheses(find_matching_bugs(small), small, cut_format, runner)
 
 
-def confirm_hypotheses(
+def verify_hypotheses(
     hypotheses: list[Hypothesis],
     observations: list[Observation],
     cut_format: CutFormat,
@@ -142,7 +142,7 @@ def confirm_hypotheses(
 ) -> list[Diagnosis]:
     budgeted_runner = BudgetedRunner(runner, AUDIT_SECONDS)
     diagnoses = (
-        confirm_hypothesis(h, observations, cut_format, budgeted_runner) for h in hypotheses
+        verify_hypothesis(h, observations, cut_format, budgeted_runner) for h in hypotheses
     )
     return list(filter(None, diagnoses))
 

@@ -42,7 +42,7 @@ class Diagnosis(NamedTuple):
     held_out_count: int
 
 
-def confirm_hypothesis(
+def verify_hypothesis(
     hypothesis: Hypothesis,
     observations: list[Observation],
     cut_format: CutFormat,

@@ -104,10 +104,10 @@ class RoundingSearch:
         merged = tuple(tuple(map(sum, zip(*run))) for _, run in runs)
         is_forced = len(merged) >= self.max_intervals or self.threshold > 1e-6
         is_allowed = len(merged) >= self.min_intervals and self.min_row_count <= 1
-        has_tiny_score = any(
+        has_near_zero_score = any(
             self.is_close(self.compute_score(*p), 0) for p in zip(merged, merged[1:])
         )
-        can_merge = is_forced and is_allowed and not has_tiny_score
+        can_merge = is_forced and is_allowed and not has_near_zero_score
         return merged if can_merge and self.statistic in ZERO_IF_PROPORTIONAL else partition
 
     def iter_successors(self, partition):
@@ -199,7 +199,7 @@ def test_flag_matches_its_definition(case):
     assert case["requires_exact_arithmetic"] is requires_exact_arithmetic(case)
 
 
-def test_most_basic_cases_are_not_flagged():
+def test_under_a_third_of_the_basic_cases_are_flagged():
     assert 3 * sum(case["requires_exact_arithmetic"] for case in BASIC_CASES) < len(BASIC_CASES)
 
 
