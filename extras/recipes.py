@@ -573,7 +573,7 @@ def is_sentinel_interval(low: Any, high: Any) -> bool:
     if not isinstance(high, float):
         return False
     highest = math.nextafter(high, -math.inf)
-    return low == high or highest in (low, *list_float32_representations(low))
+    return low == math.inf or highest in (low, *list_float32_representations(low))
 
 
 def format_ranges(result: Result) -> list[str]:
