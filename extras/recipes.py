@@ -337,7 +337,10 @@ def sql_case(
     check_result(result)
     name = quote_sql_identifier(column, '"' if quote is None else quote)
     [missing_index] = result.transform([None])  # transform() also validates the cuts
-    literals = format_sql_outputs(range(missing_index + 1) if outputs is None else outputs, result)
+    if outputs is None:
+        literals = list(map(str, range(missing_index + 1)))
+    else:
+        literals = format_sql_outputs(outputs, result)
     if quote == "`":
         value = name
         missing_conditions = [f"{name} <=> NULL", f"{name} > 0 AND {name} * -1e0 > 0"]
@@ -438,8 +441,8 @@ def compute_information_terms(result: Result) -> list[float]:
 def compute_class_proportions(result: Result) -> list[tuple[float, float]]:
     """Return the proportion of each of two classes at each interval index, including missing."""
     counts = get_two_class_counts(result)
-    for label in find_absent_classes(result):
-        raise ValueError(f"WoE and IV are undefined, because the class {label!r} has no rows")
+    if absent := find_absent_classes(result):
+        raise ValueError(f"WoE and IV are undefined, because the class {absent[0]!r} has no rows")
     return compute_proportions(counts, smoothing=0.5)
 
 
