@@ -117,9 +117,11 @@ def format_variants(report: Report) -> Iterator[str]:
     subject = f"The {count} runs that returned cuts match"
     if count == len(report.responses):
         subject = "Every response matches"
-    for (_, statistic, policy), _, _, confirmed_count, held_out_count in report.variants:
+    for variant in report.variants:
+        _, statistic, policy = variant.hypothesis
         policy_flag = f" --policy {policy}" if policy else ""
         yield f"{subject}: --statistic {statistic}{policy_flag}{cuts_flag}"
+        confirmed_count, held_out_count = variant.confirmed_count, variant.held_out_count
         if held_out_count:
             yield f"That variant predicts {confirmed_count} of {held_out_count} new cases."
         if confirmed_count < held_out_count:
